@@ -1,0 +1,26 @@
+# The test suites. `make test ARGS='-k fork'` passes ARGS to pytest.
+
+.PHONY: test test-unit test-frameworks hosts
+
+PYTEST = TEST_BUILD=$(abspath $(BUILD)) TEST_CUDA_LIB=$(CUDA_LIB) TEST_CUDNN_LIB=$(CUDNN_LIB) \
+    TEST_TOOLCHAIN=$(TOOLCHAIN) "$$(scripts/deps test)"/bin/python -B -m pytest
+
+UNIT_OBJECTS := $(call objects,$(wildcard tests/unit/*.cpp))
+$(UNIT_OBJECTS): CXXFLAGS += -O0
+
+$(BUILD)/tests/unit: $(UNIT_OBJECTS) $(SIM_CLIENT_OBJECTS) $(TRACER)
+	$(call step,LINK)
+	$Q$(CXX) $^ -o $@ $(shell $(PKG_CONFIG) --libs catch2-with-main) -Wl,-rpath,$(call package_libdir,catch2) \
+	    $(SYSTEM_LIBS)
+
+# Each file here adds its programs to `hosts`.
+include $(wildcard tests/hosts/*.mk)
+
+test-unit: $(BUILD)/tests/unit
+	$Q$< --rng-seed 1
+
+test: all hosts test-unit
+	$Q$(PYTEST) tests/e2e $(ARGS)
+
+test-frameworks: all hosts
+	$Q$(PYTEST) tests/frameworks $(ARGS)
