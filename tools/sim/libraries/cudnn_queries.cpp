@@ -79,19 +79,34 @@ SIM_API cudnnStatus_t cudnnGetConvolutionMathType(Convolution, cudnnMathType_t* 
     return CUDNN_STATUS_SUCCESS;
 }
 
-SIM_API cudnnStatus_t cudnnGetConvolutionForwardAlgorithm_v7(Handle, Tensor, Filter, Convolution, Tensor, int,
-                                                             int* count, cudnnConvolutionFwdAlgoPerf_t* results) {
-    return one_algorithm(count, results);
-}
+// The three ways to ask for the algorithms of one pass, whose inputs have the types A and B and its output C.
+#define ALGORITHM_QUERIES(Pass, Result, A, B, C)                                                                       \
+    SIM_API cudnnStatus_t cudnnGetConvolution##Pass##Algorithm_v7(Handle, A, B, Convolution, C, int, int* count,       \
+                                                                  Result* results) {                                   \
+        return one_algorithm(count, results);                                                                          \
+    }                                                                                                                  \
+    SIM_API cudnnStatus_t cudnnFindConvolution##Pass##Algorithm(Handle, A, B, Convolution, C, int, int* count,         \
+                                                                Result* results) {                                     \
+        return one_algorithm(count, results);                                                                          \
+    }                                                                                                                  \
+    SIM_API cudnnStatus_t cudnnFindConvolution##Pass##AlgorithmEx(Handle, A, const void*, B, const void*, Convolution, \
+                                                                  C, void*, int, int* count, Result* results, void*,   \
+                                                                  size_t) {                                            \
+        return one_algorithm(count, results);                                                                          \
+    }
 
-SIM_API cudnnStatus_t cudnnGetConvolutionBackwardDataAlgorithm_v7(Handle, Filter, Tensor, Convolution, Tensor, int,
-                                                                  int* count,
-                                                                  cudnnConvolutionBwdDataAlgoPerf_t* results) {
-    return one_algorithm(count, results);
-}
+ALGORITHM_QUERIES(Forward, cudnnConvolutionFwdAlgoPerf_t, Tensor, Filter, Tensor)
+ALGORITHM_QUERIES(BackwardData, cudnnConvolutionBwdDataAlgoPerf_t, Filter, Tensor, Tensor)
+ALGORITHM_QUERIES(BackwardFilter, cudnnConvolutionBwdFilterAlgoPerf_t, Tensor, Tensor, Filter)
 
-SIM_API cudnnStatus_t cudnnGetConvolutionBackwardFilterAlgorithm_v7(Handle, Tensor, Tensor, Convolution, Filter, int,
-                                                                    int* count,
-                                                                    cudnnConvolutionBwdFilterAlgoPerf_t* results) {
-    return one_algorithm(count, results);
-}
+// cuDNN 7 could also be asked for just the best algorithm.
+#define BEST_ALGORITHM(Pass)                                                                                          \
+    SIM_API cudnnStatus_t cudnnGetConvolution##Pass##Algorithm(Handle, void*, void*, Convolution, void*, int, size_t, \
+                                                               int* algorithm) {                                      \
+        *algorithm = 0;                                                                                               \
+        return CUDNN_STATUS_SUCCESS;                                                                                  \
+    }
+
+BEST_ALGORITHM(Forward)
+BEST_ALGORITHM(BackwardData)
+BEST_ALGORITHM(BackwardFilter)

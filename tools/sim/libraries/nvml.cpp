@@ -159,6 +159,12 @@ SIM_API nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, nvmlComputeMo
     });
 }
 
+// XLA logs an error if it cannot learn these.
+SIM_API nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t, unsigned* generation) {
+    return put(generation, 3);
+}
+SIM_API nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t, unsigned* lanes) { return put(lanes, 16); }
+
 SIM_API nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
     return on_gpu(device, [&](int gpu) {
         const uint64_t free = free_bytes(gpu);

@@ -91,7 +91,7 @@ BEGIN {
     gsub(/__attribute__ *\(\(([^()]|\([^()]*\))*\)\)/, "")
     if (match($0, /\*PFN_cu[A-Za-z0-9_]+_v[0-9]+(_pt..)?\)/)) {
         if (library == "cuda") read_typedef(substr($0, RSTART + 5, RLENGTH - 6))
-    } else if ($0 !~ /typedef|static|return|=.*\(.*\(/ && match($0, "[ *]" prefix "[A-Za-z0-9_]* *\\(")) {
+    } else if ($0 !~ /(^|[ {}])(typedef|static|return) / && match($0, "[ *]" prefix "[A-Za-z0-9_]* *\\(")) {
         name = substr($0, RSTART + 1, RLENGTH - 2)
         sub(/ +$/, "", name)
         stub(name, $0)
