@@ -66,8 +66,6 @@ CUresult status_of(const Context* context);
 ContextState state_of(CUcontext context);
 
 // memory.cpp
-/// Address space that costs the host nothing until it is written, or null.
-void* map_memory(size_t bytes);
 CUresult allocate_linear(CUdeviceptr* address, size_t bytes);
 CUresult free_linear(CUdeviceptr address);
 /// Memory whose bytes `pool` accounts for; with no pool, a graph's.

@@ -1,17 +1,12 @@
 // Linear, pitched, managed, array and pinned memory. All of it is host memory, so copies work.
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <map>
 
+#include "tools/sim/driver/backing.hpp"
 #include "tools/sim/driver/driver.hpp"
 
 namespace cuguard::sim {
 namespace {
-
-constexpr size_t alignment = 512;
-constexpr size_t least_mapped = 16 * KiB;  // Smaller blocks come from the heap: mappings are slow and limited.
 
 enum class Kind { linear, managed, pooled, array, pinned, registered };
 
@@ -22,7 +17,7 @@ struct Block {
     CUmemoryPool pool = nullptr;
 
     /// Managed memory moves to the card only when a kernel touches it, which none does.
-    size_t charge() const { return kind == Kind::linear || kind == Kind::array ? round_up(bytes, alignment) : 0; }
+    size_t charge() const { return kind == Kind::linear || kind == Kind::array ? round_up(bytes, block_alignment) : 0; }
     bool is_host() const { return kind == Kind::pinned || kind == Kind::registered; }
 };
 
@@ -33,8 +28,7 @@ CUresult allocate(Address* out, const Block& block) {
     if (out == nullptr || block.bytes == 0) return CUDA_ERROR_INVALID_VALUE;
     const int gpu = gpu_of(block.context->device);
     if (!take_bytes(gpu, block.charge())) return CUDA_ERROR_OUT_OF_MEMORY;
-    void* memory = block.bytes < least_mapped ? aligned_alloc(alignment, round_up(block.bytes, alignment))
-                                              : map_memory(block.bytes);
+    void* memory = obtain_backing(block.bytes);
     if (memory == nullptr) {
         return_bytes(gpu, block.charge());
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -53,13 +47,7 @@ Blocks::iterator discard(Blocks::iterator entry) {
     const auto& [address, block] = *entry;
     return_bytes(gpu_of(block.context->device), block.charge());
     if (block.pool != nullptr) return_to_pool(block.pool, block.bytes);
-    if (block.kind != Kind::registered) {
-        if (block.bytes < least_mapped) {
-            free(pointer_to(address));
-        } else {
-            munmap(pointer_to(address), block.bytes);
-        }
-    }
+    if (block.kind != Kind::registered) return_backing(pointer_to(address), block.bytes);
     return lasting<Blocks>().erase(entry);
 }
 
@@ -143,11 +131,6 @@ CUresult describe_pointer(void* out, CUpointer_attribute attribute, CUdeviceptr 
 
 }  // namespace
 
-void* map_memory(size_t bytes) {
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    return memory != MAP_FAILED ? memory : nullptr;
-}
-
 CUresult allocate_linear(CUdeviceptr* address, size_t bytes) { return allocate(address, Kind::linear, bytes); }
 CUresult free_linear(CUdeviceptr address) {
     return release_block(address, {Kind::linear, Kind::managed, Kind::pooled});
@@ -185,8 +168,8 @@ SIM_API CUresult cuMemFree_v2(CUdeviceptr address) { return free_linear(address)
 
 SIM_API CUresult cuMemAllocPitch_v2(CUdeviceptr* address, size_t* pitch, size_t width, size_t height, unsigned) {
     if (pitch == nullptr) return CUDA_ERROR_INVALID_VALUE;
-    const CUresult status = allocate_linear(address, product({round_up(width, alignment), height}));
-    return status != CUDA_SUCCESS ? status : put(pitch, round_up(width, alignment));
+    const CUresult status = allocate_linear(address, product({round_up(width, block_alignment), height}));
+    return status != CUDA_SUCCESS ? status : put(pitch, round_up(width, block_alignment));
 }
 
 SIM_API CUresult cuMemAllocManaged(CUdeviceptr* address, size_t bytes, unsigned /*flags*/) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "tools/sim/driver/backing.hpp"
 #include "tools/sim/driver/driver.hpp"
 
 struct CUmemPoolHandle_st {
@@ -41,7 +42,7 @@ CUresult trim(Pool& pool, uint64_t keep) {
 bool make_room(Pool& pool, uint64_t bytes) {
     const uint64_t idle = pool.reserved - pool.used;
     if (bytes <= idle) return true;
-    for (const uint64_t more : {round_up(bytes - idle, growth_step), round_up(bytes - idle, 512)}) {
+    for (const uint64_t more : {round_up(bytes - idle, growth_step), round_up(bytes - idle, block_alignment)}) {
         if (pool.on_host || take_bytes(gpu_of(pool.device), more)) {
             pool.reserved += more;
             return true;

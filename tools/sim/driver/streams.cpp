@@ -18,6 +18,7 @@ struct Capture {
     CUstreamCaptureMode mode;
     pthread_t thread;
     uint64_t id;
+    CUgraph graph;
     bool invalidated = false;
 
     bool is_this_threads() const { return pthread_equal(thread, pthread_self()) != 0; }
@@ -153,23 +154,24 @@ SIM_API CUresult cuStreamSynchronize(CUstream stream) {
     });
 }
 
-SIM_API CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+SIM_API CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode*, const CUgraphEdgeData*,
+                                             size_t, CUstreamCaptureMode mode) {
     return on_known_stream(stream, [&](const Stream& known) {
         static uint64_t last_id = 0;
         if (is_legacy(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
-        const Capture capture = {known, mode, pthread_self(), ++last_id};
-        return lasting<Captures>().emplace(identity_of(stream), capture).second ? CUDA_SUCCESS
-                                                                                : CUDA_ERROR_ILLEGAL_STATE;
+        if (is_capturing(stream)) return CUDA_ERROR_ILLEGAL_STATE;
+        if (graph == nullptr) put_token(&graph);
+        lasting<Captures>()[identity_of(stream)] = {known, mode, pthread_self(), ++last_id, graph};
+        return CUDA_SUCCESS;
     });
+}
+
+SIM_API CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode) {
+    return cuStreamBeginCaptureToGraph(stream, nullptr, nullptr, nullptr, 0, mode);
 }
 
 SIM_API CUresult cuStreamBeginCapture(CUstream stream) {
     return cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
-}
-
-SIM_API CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph, const CUgraphNode*, const CUgraphEdgeData*,
-                                             size_t, CUstreamCaptureMode mode) {
-    return cuStreamBeginCapture_v2(stream, mode);
 }
 
 SIM_API CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
@@ -180,11 +182,9 @@ SIM_API CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
             return CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD;
         }
         const bool invalidated = capture->invalidated;
+        put(graph, invalidated ? nullptr : capture->graph);
         lasting<Captures>().erase(identity_of(stream));
-        put(graph, nullptr);
-        if (invalidated) return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
-        put_token(graph);
-        return CUDA_SUCCESS;
+        return invalidated ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS;
     });
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "tools/sim/driver/backing.hpp"
 #include "tools/sim/driver/driver.hpp"
 
 namespace cuguard::sim {

@@ -117,6 +117,12 @@ SIM_API CUresult cuModuleGetLoadingMode(CUmoduleLoadingMode* mode) { return put(
 SIM_API CUresult cuGraphCreate(CUgraph* graph, unsigned) { return make(graph); }
 SIM_API CUresult cuGraphInstantiateWithFlags(CUgraphExec* exec, CUgraph, unsigned long long) { return make(exec); }
 
+// Graphs record nothing, but XLA refuses one that has no node.
+SIM_API CUresult cuGraphGetNodes(CUgraph, CUgraphNode* nodes, size_t* count) {
+    if (nodes != nullptr && count != nullptr && *count > 0) make(nodes);
+    return answer(count, 1);
+}
+
 // Modules are not parsed, so they have no variables.
 SIM_API CUresult cuModuleGetGlobal_v2(CUdeviceptr*, size_t*, CUmodule, const char*) { return CUDA_ERROR_NOT_FOUND; }
 

@@ -21,7 +21,7 @@ Version version() {
     if (release.major == 7) return {7, 6, 5};
     if (release.major == 8) return {8, 9, 7};
     // 9.10 is the last that supports cards below 7.5.
-    return card().compute_capability < Version{7, 5} ? Version{9, 10, 2} : Version{9, 19, 0};
+    return card().compute_capability < Version{7, 5} ? Version{9, 10, 2} : Version{9, 28, 1};
 }
 
 }  // namespace

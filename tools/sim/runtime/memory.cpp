@@ -19,6 +19,31 @@ CUDA_ARRAY3D_DESCRIPTOR shape_of(const cudaChannelFormatDesc& channels, cudaExte
     return {extent.width, extent.height, extent.depth, format, count, flags};
 }
 
+struct PointerAttributes10 {
+    cudaMemoryType memoryType, type;
+    int device;
+    void *devicePointer, *hostPointer;
+    int isManaged;
+};
+
+template <class Attributes>
+cudaError_t describe_pointer(Attributes& out, const void* pointer) {
+    cudaMemoryType place = cudaMemoryTypeUnregistered;
+    bool managed = false;
+    out.device = cudaInvalidDeviceId;
+    driver.call_cuPointerGetAttribute(&place, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address_of(pointer));
+    driver.call_cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address_of(pointer));
+    driver.call_cuPointerGetAttribute(&out.device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address_of(pointer));
+    out.type = managed ? cudaMemoryTypeManaged : place;
+    out.devicePointer = place != cudaMemoryTypeUnregistered ? const_cast<void*>(pointer) : nullptr;
+    out.hostPointer = out.type != cudaMemoryTypeDevice ? const_cast<void*>(pointer) : nullptr;
+    if constexpr (requires { out.isManaged; }) {
+        out.memoryType = place;
+        out.isManaged = managed;
+    }
+    return cudaSuccess;
+}
+
 }  // namespace
 
 SIM_API cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return FORWARD(cuMemGetInfo, free, total); }
@@ -131,17 +156,8 @@ SIM_API cudaError_t cudaDeviceSetMemPool(int device, cudaMemPool_t pool) {
 SIM_API cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* out, const void* pointer) {
     return in_runtime([&] {
         if (out == nullptr) return cudaErrorInvalidValue;
-        if (release.major == 10) return cudaErrorNotSupported;  // Its structure is another.
-        unsigned type = cudaMemoryTypeUnregistered;
-        bool managed = false;
-        out->device = cudaInvalidDeviceId;
-        driver.call_cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address_of(pointer));
-        driver.call_cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address_of(pointer));
-        driver.call_cuPointerGetAttribute(&out->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address_of(pointer));
-        out->type = managed ? cudaMemoryTypeManaged : static_cast<cudaMemoryType>(type);
-        out->devicePointer = type != cudaMemoryTypeUnregistered ? const_cast<void*>(pointer) : nullptr;
-        out->hostPointer = out->type != cudaMemoryTypeDevice ? const_cast<void*>(pointer) : nullptr;
-        return cudaSuccess;
+        if (release.major > 10) return describe_pointer(*out, pointer);
+        return describe_pointer(*reinterpret_cast<PointerAttributes10*>(out), pointer);
     });
 }
 
