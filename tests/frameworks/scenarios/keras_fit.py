@@ -9,17 +9,11 @@ import sys
 import numpy as np
 import tensorflow as tf
 
-if tf.__version__.startswith("1."):
-    config = tf.ConfigProto()
-    config.gpu_options.allow_growth = "--growth" in sys.argv
-    tf.keras.backend.set_session(tf.Session(config=config))
-    gpus = [device for device in tf.keras.backend.get_session().list_devices() if device.device_type == "GPU"]
-else:
-    gpus = tf.config.list_physical_devices("GPU")
-    if "--growth" in sys.argv:
-        tf.config.experimental.set_memory_growth(gpus[0], True)
+gpus = tf.config.list_physical_devices("GPU")
 if not gpus:
     sys.exit("TensorFlow sees no GPU")
+if "--growth" in sys.argv:
+    tf.config.experimental.set_memory_growth(gpus[0], True)
 
 if "--fill" in sys.argv:
     data = []
