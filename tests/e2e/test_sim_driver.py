@@ -106,6 +106,13 @@ def test_the_last_error_is_per_thread_and_per_runtime_and_reading_clears_it():
     assert [runtime.cudaPeekAtLastError(), runtime.cudaGetLastError(), runtime.cudaGetLastError()] == [2, 2, 0]
 
 
+@on_card("gpus=2")
+def test_initialising_a_device_makes_its_context_but_does_not_select_it():
+    cuda, runtime, active = Library("libcuda.so.1"), Library("libcudart.so.12"), out()
+    assert runtime.cudaInitDevice(1, 0, 0) == cuda.cuDevicePrimaryCtxGetState(1, out(), active) == 0
+    assert (active[0], cuda.get("cuCtxGetCurrent")) == (1, 0)
+
+
 @on_card("kernel-fault=710")
 def test_a_kernel_fault_sticks_until_the_context_is_reset():
     cuda, runtime = open_driver(), Library("libcudart.so.12")

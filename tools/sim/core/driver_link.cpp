@@ -55,7 +55,7 @@ CUresult DriverLink::bind(const Release& caller) {
     return lacks_context ? use_device(current.device) : current.status;
 }
 
-CUresult DriverLink::use_device(int device) {
+CUresult DriverLink::open_device(int device) {
     if (device < 0 || device >= max_gpus) return CUDA_ERROR_INVALID_DEVICE;
     const auto is_live = [&] { return primary_[device] != nullptr && internals->state_of(primary_[device]).life != 0; };
     if (!is_live()) {
@@ -66,7 +66,12 @@ CUresult DriverLink::use_device(int device) {
             primary_[device] = context;
         }
     }
-    return call_cuCtxSetCurrent(primary_[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult DriverLink::use_device(int device) {
+    const CUresult status = open_device(device);
+    return status != CUDA_SUCCESS ? status : call_cuCtxSetCurrent(primary_[device]);
 }
 
 }  // namespace cuguard::sim

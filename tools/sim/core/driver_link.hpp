@@ -74,7 +74,9 @@ public:
     CUresult start(const Release& caller);
     /// Starts, and gives this thread the primary context of its device unless it has a live context.
     CUresult bind(const Release& caller);
-    /// Makes the primary context of `device` current.
+    /// Brings up the primary context of `device`, unless it is live.
+    CUresult open_device(int device);
+    /// Also makes it current.
     CUresult use_device(int device);
 
     // The members are spelled call_NAME because cuda.h redefines the plain names.

@@ -99,6 +99,10 @@ SIM_API cudaError_t cudaGetDeviceCount(int* count) {
     return FORWARD_WITHOUT_CONTEXT(cuDeviceGetCount, count);
 }
 
+SIM_API cudaError_t cudaInitDevice(int device, unsigned /*device_flags*/, unsigned /*flags*/) {
+    return in_runtime([&] { return driver.open_device(device); });
+}
+
 SIM_API cudaError_t cudaSetDevice(int device) {
     return in_runtime([&] { return driver.use_device(device); });
 }
