@@ -1,4 +1,4 @@
-# How any C++ file is compiled and linked. `make V=1` shows the commands.
+# How any C++ file is compiled and linked. `make V=1` shows the commands; `make CXX_LAUNCHER=ccache` caches them.
 
 CUDNN_HOME ?= $(CUDA_HOME)
 CUDA_LIB := $(firstword $(wildcard $(CUDA_HOME)/lib64 $(CUDA_HOME)/lib))
@@ -31,4 +31,4 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $1))
 
 $(BUILD)/obj/%.o: %.cpp | $(if $(TOOLCHAIN),$(BUILD)/plain.specs)
 	$(call step,CXX)
-	$Q$(CXX) $(SOURCE_FLAGS) $(CODE_FLAGS) $(CXXFLAGS) $(if $(WERROR),-Werror) -MMD -MP -c $< -o $@
+	$Q$(CXX_LAUNCHER) $(CXX) $(SOURCE_FLAGS) $(CODE_FLAGS) $(CXXFLAGS) $(if $(WERROR),-Werror) -MMD -MP -c $< -o $@

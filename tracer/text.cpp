@@ -50,6 +50,10 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
     return pieces;
 }
 
+bool is_one_of(std::string_view word, std::string_view words) {
+    return std::ranges::count(split(words, " "), word) > 0;
+}
+
 std::string_view directory_of(std::string_view path) {
     const size_t slash = path.rfind('/');
     return slash == path.npos ? "." : path.substr(0, std::max<size_t>(slash, 1));

@@ -15,6 +15,9 @@ std::string lowercase(std::string_view text);
 /// The non-empty pieces between any of `separators`.
 std::vector<std::string_view> split(std::string_view text, std::string_view separators);
 
+/// Whether `word` is among the blank-separated `words`.
+bool is_one_of(std::string_view word, std::string_view words);
+
 inline bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
 inline std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 std::string_view directory_of(std::string_view path);

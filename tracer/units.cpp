@@ -27,10 +27,6 @@ constexpr Unit time_units[] = {{"ms msec millisecond milliseconds", 1},
                                {"h hr hrs hour hours", 3600e3}};
 constexpr Unit share_units[] = {{"%", 0.01}};
 
-bool is_one_of(std::string_view word, std::string_view spellings) {
-    return std::ranges::count(split(spellings, " "), word) > 0;
-}
-
 /// A decimal number times its unit. strtod is no use here: it follows the host's locale.
 double parse_quantity(std::string_view text, std::span<const Unit> units, std::string_view example) {
     const std::string lower = lowercase(trim(text));

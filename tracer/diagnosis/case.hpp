@@ -1,0 +1,104 @@
+// One failure as the rules see it, and what a rule concludes.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "tracer/calls/status.hpp"
+#include "tracer/state/origin.hpp"
+
+namespace cuguard {
+
+struct Finding {
+    std::vector<std::string> evidence;
+    std::vector<std::string> advice;
+    bool likely = false;
+
+    template <class... Arguments>
+    Finding& saw(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+        evidence.push_back(fmt::format(format, std::forward<Arguments>(arguments)...));
+        return *this;
+    }
+    template <class... Arguments>
+    Finding& advise(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+        advice.push_back(fmt::format(format, std::forward<Arguments>(arguments)...));
+        return *this;
+    }
+};
+
+using Conclusion = std::optional<Finding>;
+
+struct Case {
+    const State& state;
+    const Failure& failure;
+    const FrameNamer& namer;
+
+    const Call& call() const { return failure.call; }
+    bool is_load() const { return failure.kind == Failure::Kind::load; }
+    Api api() const { return call().info().api; }
+    bool has_status(Api of, std::initializer_list<int> codes) const {
+        return failure.kind == Failure::Kind::call && api() == of && std::ranges::count(codes, call().status) > 0;
+    }
+
+    /// The evidence with this topic.
+    auto notes(std::string_view topic) const {
+        return failure.evidence | std::views::filter([topic](const Note& note) { return note.topic == topic; });
+    }
+    /// The first of those, or an empty note.
+    const Note& note(std::string_view topic) const;
+    /// The `device` note of the call's GPU, or an empty one.
+    const Note& device() const;
+    const Note& environment() const { return state.process.environment; }
+
+    /// The deepest driver or runtime error behind the failure, or 0.
+    int cuda_status() const;
+    /// "cuInit returned CUDA_ERROR_NO_DEVICE (100)", for cuda_status().
+    std::string cuda_status_text() const;
+
+    /// The loads that failed, were not made good, and bear on this failure.
+    std::vector<const Failure*> failed_loads() const;
+
+    /// ", at train.py:41", or nothing.
+    std::string at(uint32_t stack) const;
+    /// What asked for memory: "cuDNN", "a context", "the program".
+    std::string_view asker() const;
+
+private:
+    std::pair<int, std::string_view> deepest_error() const;
+};
+
+// The rules, by file. docs/causes.md describes each.
+
+// process_rules.cpp
+Conclusion during_exit(const Case&);
+Conclusion fork_after_init(const Case&);
+Conclusion sticky_error(const Case&);
+Conclusion during_capture(const Case&);
+Conclusion exclusive_mode(const Case&);
+Conclusion jit_cache(const Case&);
+
+// driver_rules.cpp
+Conclusion driver_missing(const Case&);
+Conclusion stub_driver(const Case&);
+Conclusion driver_mismatch(const Case&);
+Conclusion driver_too_old(const Case&);
+Conclusion driver_wedged(const Case&);
+Conclusion no_device_found(const Case&);
+
+// library_rules.cpp
+Conclusion mixed_libraries(const Case&);
+Conclusion library_not_found(const Case&);
+Conclusion gpu_unsupported(const Case&);
+Conclusion cudnn_rejected(const Case&);
+
+// memory_rules.cpp
+Conclusion limit_reached(const Case&);
+Conclusion request_too_large(const Case&);
+Conclusion host_memory(const Case&);
+Conclusion handle_leak(const Case&);
+Conclusion pool_preallocation(const Case&);
+Conclusion other_process(const Case&);
+Conclusion card_filled(const Case&);
+
+}  // namespace cuguard

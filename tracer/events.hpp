@@ -1,0 +1,126 @@
+// What a trace holds: calls, stacks, and notes for every other fact.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tracer/calls/table.hpp"
+
+namespace cuguard {
+
+/// Clock ticks since the trace began. The trace's header gives their length.
+using Ticks = uint64_t;
+
+constexpr int no_device = -1;
+
+/// A thread and its current context.
+struct Place {
+    uint32_t thread = 0;
+    int device = no_device;
+    uint64_t context = 0;
+
+    bool operator==(const Place&) const = default;
+    void archive(auto& io) { io(thread, device, context); }
+};
+
+/// The card's own figures around a call. A total of 0 means that there was no context to ask.
+struct Memory {
+    static constexpr uint64_t unknown = UINT64_MAX;
+
+    uint64_t total = 0;
+    uint64_t free_before = unknown;
+    uint64_t free_after = unknown;
+
+    /// What the call took from the card, as far as can be told.
+    uint64_t cost() const { return free_before != unknown && free_after < free_before ? free_before - free_after : 0; }
+    void archive(auto& io) { io(total, free_before, free_after); }
+};
+
+struct Call {
+    enum Flag : uint8_t {
+        layered = 1,    ///< made inside a call of the same effect, which stands for it in the ledger
+        started = 2,    ///< only announces the call; a second record follows if it returns
+        retried = 4,    ///< a failed first attempt, which cuguard then repeated
+        refused = 8,    ///< failed by --limit, without reaching the real function
+        injected = 16,  ///< made at cuguard's request, to reclaim memory
+    };
+
+    CallId id{};
+    uint8_t flags = 0;
+    uint8_t depth = 0;  ///< 0 for the program's own call
+    int status = 0;
+    uint32_t stack = 0;  ///< 0 for none
+    Place place;
+    Ticks start = 0;
+    Ticks end = 0;
+    Memory memory;
+    std::array<uint64_t, max_fields + 1> values{};
+
+    const CallInfo& info() const { return cuguard::info(id); }
+    bool is(Flag flag) const { return (flags & flag) != 0; }
+    uint64_t operator[](Role role) const { return values[info().index(role)]; }
+
+    /// The GPU that the call names or, failing that, the current one. no_device for host memory.
+    int device() const {
+        if (info().space == Space::host || (*this)[Role::location] > 1) return no_device;
+        return std::max(info().has(Role::device) ? static_cast<int>((*this)[Role::device]) : place.device, 0);
+    }
+    /// The size that an allocation asks for.
+    uint64_t bytes() const { return info().has(Role::bytes) ? (*this)[Role::bytes] : shaped_bytes(); }
+
+    void archive(auto& io) { io(id, flags, depth, status, stack, place, start, end, memory, values); }
+
+private:
+    uint64_t shaped_bytes() const;
+};
+
+struct NativeFrame {
+    uint32_t module = 0;  ///< the id of a `module` note, or 0
+    uint64_t offset = 0;  ///< a return address, less the module's load bias
+
+    void archive(auto& io) { io(module, offset); }
+};
+
+struct PythonFrame {
+    std::string file;
+    std::string function;
+    uint32_t line = 0;
+
+    void archive(auto& io) { io(file, function, line); }
+};
+
+/// Both lists start with the innermost frame.
+struct Stack {
+    uint32_t id = 0;
+    std::vector<NativeFrame> native;
+    std::vector<PythonFrame> python;
+    std::string thread_name;  ///< of the thread that it was first seen on
+
+    void archive(auto& io) { io(id, native, python, thread_name); }
+};
+
+/// A fact that is not a call. docs/trace-format.md lists the topics and their keys.
+struct Note {
+    std::string topic;
+    std::vector<std::pair<std::string, std::string>> fields;
+    Ticks time = 0;
+    uint32_t thread = 0;
+
+    Note& add(std::string_view key, std::string_view value);
+    Note& add(std::string_view key, std::integral auto value) { return add(key, std::to_string(value)); }
+
+    bool has(std::string_view key) const;
+    /// Empty if absent.
+    std::string_view text(std::string_view key) const;
+    int64_t number(std::string_view key, int64_t absent = 0) const;
+
+    void archive(auto& io) { io(topic, fields, time, thread); }
+};
+
+/// "cudaMalloc(pointer=0x7f00, bytes=1024) = cudaSuccess".
+std::string describe(const Call& call);
+/// One recorded value as text.
+std::string describe(Encoding encoding, uint64_t value);
+
+}  // namespace cuguard

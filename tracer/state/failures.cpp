@@ -1,0 +1,194 @@
+#include "tracer/state/failures.hpp"
+
+#include "tracer/calls/status.hpp"
+#include "tracer/libraries.hpp"
+#include "tracer/units.hpp"
+
+namespace cuguard {
+namespace {
+
+using Kind = Failure::Kind;
+
+/// No real process comes near these, and they bound what a damaged trace can cost.
+constexpr size_t most_kinds = 1024;
+constexpr size_t most_evidence = 1024;
+
+void describe_instance(Failure& failure, const Call& call, const Ledger& ledger) {
+    failure.call = call;
+    failure.holdings.clear();
+    const int device = call.device();
+    failure.gpu = static_cast<size_t>(device) < ledger.gpus.size() ? ledger.gpus[device] : Gpu{};
+    for (const Site& site : ledger.sites) {
+        if (site.device != device || site.live.count == 0) continue;
+        failure.holdings.push_back({static_cast<uint32_t>(&site - ledger.sites.data()), site.live});
+    }
+}
+
+std::string_view stem_of(std::string_view library) { return gpu_library(library).value_or(LibraryName{library}).stem; }
+
+}  // namespace
+
+bool is_failure(const Call& call) {
+    if (call.status == 0 || call.is(Call::injected)) return false;
+    const CallInfo& row = call.info();
+    if (row.effect == Effect::create) return true;
+    if (row.is_library() || call.status == cuda_status::shutting_down) return false;
+    if (row.effect == Effect::allocate || row.effect == Effect::initialise || row.makes_context()) return true;
+    // Any call into the runtime may be the one that starts it.
+    return row.api == Api::runtime && (is_start_up_error(call.status) || call.status == cuda_status::out_of_memory);
+}
+
+Failure* Failures::find(Kind kind, CallId id, int status) {
+    const auto found = std::ranges::find_if(
+        list, [&](const Failure& f) { return f.kind == kind && f.first.id == id && f.first.status == status; });
+    return found != list.end() ? &*found : nullptr;
+}
+
+Failure* Failures::find_load(std::string_view library) {
+    const auto found = std::ranges::find_if(
+        list, [&](const Failure& f) { return f.kind == Kind::load && stem_of(f.library) == stem_of(library); });
+    return found != list.end() ? &*found : nullptr;
+}
+
+void Failures::describe(Failure& failure, const Call& call, const Ledger& ledger) {
+    describe_instance(failure, call, ledger);
+    const Call& inner = threads_[call.place.thread].inner;
+    failure.inner = inner.end >= call.start ? inner : Call{};
+    failure.open_captures = open_captures_;
+}
+
+void Failures::apply_slowly(const Call& call, const Ledger& ledger) {
+    if (call.is(Call::started)) return;
+    const Effect effect = call.info().effect;
+    if (call.id == CallId::cuInit) init_status = call.status;
+    if (effect == Effect::begin_capture && call.status == 0) ++open_captures_;
+    if (effect == Effect::end_capture && open_captures_ > 0 && ends_capture(call.status)) --open_captures_;
+
+    const bool own = call.depth == 0 || call.is(Call::retried);
+    if (call.status == 0) {
+        if (own && (effect == Effect::create || effect == Effect::allocate || effect == Effect::initialise ||
+                    call.info().makes_context())) {
+            recover(call);
+        }
+        if (own && effect == Effect::create) threads_[call.place.thread].last = call;
+    } else if (is_failure(call)) {
+        if (own) {
+            add(call, ledger);
+        } else if (Call& inner = threads_[call.place.thread].inner;
+                   !call.info().is_library() || inner.end < call.start) {
+            inner = call;
+        }
+    }
+}
+
+void Failures::add(const Call& call, const Ledger& ledger) {
+    Failure* failure = find(Kind::call, call.id, call.status);
+    if (failure == nullptr) {
+        if (list.size() >= most_kinds) return;
+        failure = &list.emplace_back(Failure{.kind = Kind::call, .first = call, .recovered = true});
+    }
+    const Call previous = std::exchange(threads_[call.place.thread].last, call);
+    const bool same_failure = previous.is(Call::retried) && previous.id == call.id && previous.end >= call.start;
+    // A cascade of failed creates keeps the instance that was explained. For the rest, the last one ends the job.
+    if (failure->recovered || call.info().effect != Effect::create) describe(*failure, call, ledger);
+    if (!same_failure || failure->count == 0) ++failure->count;
+    failure->recovered = false;
+    awaiting_recovery_ |= !failure->is_create();
+}
+
+void Failures::recover(const Call& success) {
+    const Effect effect = success.info().effect;
+    const bool gpu_works = effect == Effect::create || (effect == Effect::allocate && success.bytes() > 0);
+    for (Failure& failure : list) {
+        const bool same_call = failure.kind != Kind::load && failure.call.id == success.id;
+        if (failure.is_create()) {
+            // Another handle from a cuDNN that does not support the card is no better than the first.
+            failure.recovered |=
+                same_call && (failure.evidence.empty() || !failure.evidence.front().has("unsupported"));
+        } else {
+            failure.recovered |= gpu_works || (same_call && effect != Effect::allocate);
+        }
+    }
+    if (gpu_works) awaiting_recovery_ = false;
+}
+
+void Failures::apply(const Note& note, const Ledger& ledger) {
+    if (note.topic == "load") {
+        apply_load(note);
+    } else if (note.topic == "probe") {
+        begin_probe(note, ledger);
+    } else if (note.topic.starts_with("probe.")) {
+        const uint32_t probed = threads_[note.thread].probed;
+        if (probed < list.size() && list[probed].evidence.size() < most_evidence) list[probed].evidence.push_back(note);
+    }
+}
+
+void Failures::apply_load(const Note& note) {
+    const std::string_view library = note.text("library");
+    Failure* failure = find_load(library);
+    if (!note.has("error")) {
+        // Programs try one name after another, so this was a search and no failure.
+        if (failure != nullptr) failure->count = 0;
+        return;
+    }
+    const Call attempt{.depth = static_cast<uint8_t>(note.number("depth")),
+                       .stack = static_cast<uint32_t>(note.number("stack")),
+                       .place = {.thread = note.thread},
+                       .start = note.time,
+                       .end = note.time};
+    if (failure == nullptr) {
+        if (list.size() >= most_kinds) return;
+        failure = &list.emplace_back(Failure{.kind = Kind::load, .first = attempt});
+    }
+    // Of several names that were tried, the first is the most exact, unless a later one was found and is broken.
+    const bool found_but_broken = note.text("error").find("No such file") == std::string_view::npos;
+    if (failure->count++ == 0 || failure->recovered || found_but_broken) {
+        failure->library = library;
+        failure->message = note.text("error");
+    }
+    failure->call = attempt;
+    failure->recovered = false;
+    awaiting_recovery_ = true;
+}
+
+void Failures::begin_probe(const Note& note, const Ledger& ledger) {
+    Thread& thread = threads_[note.thread];
+    const auto id = find_call(note.text("call"));
+    const auto status = static_cast<int>(note.number("status"));
+    const Kind kind = status == 0 ? Kind::suspect : Kind::call;
+    Failure* failure = id ? find(kind, *id, status) : find_load(note.text("library"));
+    const bool just_happened = id && thread.last.id == *id && thread.last.status == status;
+
+    if (kind == Kind::suspect && just_happened) {
+        if (failure == nullptr) failure = &list.emplace_back(Failure{.kind = kind, .first = thread.last});
+        ++failure->count;
+        failure->recovered = false;
+    }
+    thread.probed = failure != nullptr ? static_cast<uint32_t>(failure - list.data()) : UINT32_MAX;
+    if (failure == nullptr) return;
+    if (note.has("late")) {
+        // At exit only the card's other holders can still be asked for.
+        std::erase_if(failure->evidence, [](const Note& old) { return old.topic.starts_with("probe.nvml"); });
+        return;
+    }
+    failure->evidence = {note};
+    if (just_happened && failure->call.end != thread.last.end) describe(*failure, thread.last, ledger);
+}
+
+Failure Failures::unfinished(const Call& started, const Ledger& ledger) {
+    Failure failure{.kind = Kind::unfinished, .first = started, .count = 1};
+    describe_instance(failure, started, ledger);
+    return failure;
+}
+
+void Failures::validate(const Ledger& ledger) const {
+    for (const Failure& failure : list) {
+        const auto stray = [&](const Holding& holding) { return holding.site >= ledger.sites.size(); };
+        const bool stray_block = failure.gpu.largest.bytes != 0 && failure.gpu.largest.site >= ledger.sites.size();
+        if (stray_block || std::ranges::any_of(failure.holdings, stray)) {
+            throw InputError("it is damaged: its checkpoint contradicts itself");
+        }
+    }
+}
+
+}  // namespace cuguard

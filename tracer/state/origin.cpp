@@ -1,0 +1,65 @@
+#include "tracer/state/origin.hpp"
+
+#include <fmt/format.h>
+
+#include "tracer/libraries.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard {
+namespace {
+
+bool is_system_module(std::string_view path) {
+    const std::string_view name = file_name(path);
+    const auto starts = [&](std::string_view prefix) { return name.starts_with(prefix); };
+    return path.empty() || gpu_library(path) ||
+           std::ranges::any_of(split("libc. libc- libpthread libstdc++ libffi ld- libcuguard", " "), starts);
+}
+
+}  // namespace
+
+const Framework* framework_of(const State& state, const Stack& stack) {
+    for (const NativeFrame& frame : stack.native) {
+        if (const Framework* framework = framework_of(state.module_path(frame.module))) return framework;
+    }
+    for (const PythonFrame& frame : stack.python) {
+        if (const Framework* framework = framework_of(frame.file)) return framework;
+    }
+    return nullptr;
+}
+
+bool is_installed_code(std::string_view file) {
+    return contains(file, "/site-packages/") || contains(file, "/dist-packages/") || contains(file, "/lib/python3") ||
+           contains(file, "/lib64/python3") || file.starts_with("<frozen ") ||
+           file_name(file).starts_with("__autograph_generated");
+}
+
+const PythonFrame* own_python_frame(const Stack& stack) {
+    const auto own = std::ranges::find_if_not(stack.python, is_installed_code, &PythonFrame::file);
+    if (own != stack.python.end()) return &*own;
+    return stack.python.empty() ? nullptr : &stack.python.back();
+}
+
+std::string describe(const State& state, const NativeFrame& frame, const FrameNamer& namer) {
+    const auto module = state.modules.find(frame.module);
+    if (module == state.modules.end()) return fmt::format("{:#x}", frame.offset);
+    const std::string name = namer ? namer(module->second, frame.offset) : "";
+    return name.empty() ? fmt::format("{}+{:#x}", file_name(module->second.text("path")), frame.offset) : name;
+}
+
+std::string origin_of(const State& state, const Stack& stack, const FrameNamer& namer) {
+    if (const PythonFrame* frame = own_python_frame(stack))
+        return fmt::format("{}:{}", file_name(frame->file), frame->line);
+    const NativeFrame* in_framework = nullptr;
+    for (const NativeFrame& frame : stack.native) {
+        const std::string_view path = state.module_path(frame.module);
+        if (is_system_module(path)) continue;
+        if (framework_of(path) == nullptr) return describe(state, frame, namer);
+        if (in_framework == nullptr) in_framework = &frame;
+    }
+    if (in_framework == nullptr) return {};
+    // One of a framework's worker threads.
+    const std::string frame = describe(state, *in_framework, namer);
+    return stack.thread_name.empty() ? frame : fmt::format("{} on thread {}", frame, stack.thread_name);
+}
+
+}  // namespace cuguard

@@ -1,0 +1,28 @@
+// Which framework, and which line of the user's own, a stack belongs to.
+#pragma once
+
+#include <functional>
+
+#include "tracer/frameworks.hpp"
+#include "tracer/state/state.hpp"
+
+namespace cuguard {
+
+/// Names a native frame, given its `module` note. Empty if it cannot.
+using FrameNamer = std::function<std::string(const Note& module, uint64_t offset)>;
+
+/// The framework nearest to the call, or null.
+const Framework* framework_of(const State& state, const Stack& stack);
+
+/// Whether a Python file is part of the interpreter or of an installed package.
+bool is_installed_code(std::string_view file);
+/// The innermost frame in the user's own Python code or, if all of it is installed, the outermost. Null if none.
+const PythonFrame* own_python_frame(const Stack& stack);
+
+/// "train.py:41", or "app+0x1a2b" where `namer` has nothing better. Empty if the stack tells nothing.
+std::string origin_of(const State& state, const Stack& stack, const FrameNamer& namer = {});
+
+/// "libfoo.so+0x1a2b", or what `namer` makes of it.
+std::string describe(const State& state, const NativeFrame& frame, const FrameNamer& namer = {});
+
+}  // namespace cuguard

@@ -1,0 +1,78 @@
+// All that a trace says up to some moment. Its size follows live allocations and distinct stacks, not calls. It is
+// also what a checkpoint stores, so members may be appended here but never removed or reordered.
+#pragma once
+
+#include "tracer/state/failures.hpp"
+#include "tracer/trace/reader.hpp"
+
+namespace cuguard {
+
+struct Process {
+    format::Header header{};
+    Note about;        ///< the `process` note
+    Note environment;  ///< the latest `environment` note
+    /// Set by whoever reads the trace from outside, if the process has gone without recording how.
+    bool vanished = false;
+
+    bool ended() const { return header.ending != format::Ending::none || vanished; }
+    bool succeeded() const { return header.ending == format::Ending::exited && header.ending_code == 0; }
+    bool simulated() const { return about.has("simulated"); }
+    std::chrono::nanoseconds duration(Ticks ticks) const {
+        return std::chrono::nanoseconds(
+            static_cast<int64_t>(std::min(static_cast<double>(ticks) * header.tick_ns, 9e18)));
+    }
+
+    void archive(auto& io) { io(about, environment); }
+};
+
+/// One kind of thing that cuguard did: its first `intervention` note, and how many there were.
+struct Intervention {
+    Note first;
+    uint64_t count = 0;
+
+    void archive(auto& io) { io(first, count); }
+};
+
+class State {
+public:
+    State() = default;
+    /// The state before the reader's first event.
+    explicit State(const Reader& reader);
+
+    void apply(const Event& event) {
+        last_time = event.time;
+        if (event.kind != Event::Kind::call) [[unlikely]] {
+            return apply_other(event);
+        }
+        calls += event.call.is(Call::started) ? 0 : 1;
+        ledger.apply(event.call);
+        failures.apply(event.call, ledger);
+    }
+
+    /// An empty stack if there is none with this id.
+    const Stack& stack(uint32_t id) const;
+    /// Empty if unknown.
+    std::string_view module_path(uint32_t id) const;
+
+    Process process;
+    Ledger ledger;
+    Failures failures;
+    uint64_t calls = 0;
+    uint64_t dropped_calls = 0;  ///< of those, how many are only in the checkpoint
+    Ticks last_time = 0;
+    std::map<uint32_t, Stack> stacks;
+    std::map<uint32_t, Note> modules;
+    std::map<int, Note> devices;
+    std::map<std::string, Intervention> interventions;
+    std::map<std::string, uint64_t> told;  ///< how often the process has printed each cause
+    std::vector<Note> blind_spots;
+
+    void archive(auto& io) {
+        io(process, ledger, failures, calls, last_time, stacks, modules, devices, interventions, told, blind_spots);
+    }
+
+private:
+    void apply_other(const Event& event);
+};
+
+}  // namespace cuguard

@@ -1,0 +1,100 @@
+// The layout of a trace file, which docs/trace-format.md specifies.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <string>
+
+#include "tracer/events.hpp"
+#include "tracer/trace/varint.hpp"
+
+namespace cuguard::format {
+
+constexpr uint32_t version = 1;
+constexpr std::array<char, 8> magic = {'c', 'u', 'g', 'u', 'a', 'r', 'd', '\x1a'};
+constexpr std::string_view extension = ".trace";
+
+constexpr size_t page = 4096;
+constexpr size_t largest_chunk = 128 * page;
+
+enum class Ending : uint32_t { none, exited, signalled };
+
+/// The start of the file. The schema follows, and the first chunk lies at `header_size`.
+struct Header {
+    std::array<char, 8> magic;
+    uint32_t version;
+    uint32_t header_size;
+    uint32_t schema_size;
+    uint32_t pid;
+    uint64_t process_start;  ///< the kernel's start time for the pid, which tells it from a later holder
+    uint64_t start_unix_ns;
+    double tick_ns;
+    uint64_t file_size;   ///< where the last chunk ends
+    uint64_t checkpoint;  ///< the sequence number of the checkpoint's first chunk, or 0
+    Ending ending;
+    int32_t ending_code;  ///< the exit status or the signal
+    uint32_t abandoned;   ///< the errno that stopped the file from growing, or 0
+    uint32_t interrupts;  ///< raised by `cuguard run` when the job is asked to end
+};
+static_assert(sizeof(Header) == 80);
+
+constexpr uint32_t chunk_magic = 0x6b6e6863;  // "chnk"
+constexpr uint32_t checkpoint_lane = UINT32_MAX;
+
+/// A run of records from one lane. A lane has one writing thread at a time.
+struct Chunk {
+    uint32_t magic;
+    uint32_t size;  ///< with this header
+    uint32_t lane;
+    uint32_t used;      ///< bytes of whole records; raised after each is written
+    uint64_t sequence;  ///< rises with each chunk taken; 0 while the chunk is free
+
+    uint8_t* records() { return reinterpret_cast<uint8_t*>(this + 1); }
+    size_t capacity() const { return size - sizeof(Chunk) - varint::slack; }
+};
+static_assert(sizeof(Chunk) == 24);
+
+/// A record's first byte. Lower values are call ids.
+enum Tag : uint8_t { place_tag = 253, stack_tag = 254, note_tag = 255 };
+static_assert(call_count <= place_tag);
+
+/// A call record's second byte: what follows its times.
+enum Part : uint8_t {
+    depth_mask = 3,  ///< 3 means that the depth is written out
+    has_layered = 4,
+    has_flags = 8,
+    has_status = 16,
+    has_stack = 32,
+    has_memory = 64,
+};
+
+constexpr size_t longest_place = 1 + 4 * varint::longest;
+constexpr size_t longest_call = 2 + (9 + max_fields) * varint::longest;
+
+/// Pointers are stored as differences. Rotation moves their always-zero low bits out of the way.
+struct PointerHistory {
+    uint64_t& last(Role role) { return last_[role == Role::object ? 0 : role == Role::address ? 1 : 2]; }
+
+    uint64_t encode(Role role, uint64_t pointer) {
+        const uint64_t rotated = std::rotr(pointer, 4);
+        return varint::zigzag(static_cast<int64_t>(rotated - std::exchange(last(role), rotated)));
+    }
+    uint64_t decode(Role role, uint64_t difference) { return std::rotl(last(role) += varint::unzigzag(difference), 4); }
+
+private:
+    uint64_t last_[3]{};
+};
+
+/// How far each lane has been read: a chunk's sequence number and an offset into its records.
+using Positions = std::map<uint32_t, std::pair<uint64_t, uint32_t>>;
+
+/// One line for each call id, naming the call and its fields.
+std::string schema();
+
+/// Stores a value that another thread or process reads without a lock, after all that was written before it.
+template <class T>
+void publish(T& field, std::type_identity_t<T> value) {
+    std::atomic_ref(field).store(value, std::memory_order_release);
+}
+
+}  // namespace cuguard::format
