@@ -1,0 +1,115 @@
+#include "shim/driver.hpp"
+
+#include <fmt/format.h>
+
+#include "shim/interpose/module.hpp"
+#include "shim/thread.hpp"
+#include "tracer/libraries.hpp"
+
+namespace cuguard::shim {
+namespace {
+
+// CUdevice_attribute
+constexpr int compute_mode = 20;
+constexpr int capability_major = 75;
+constexpr int capability_minor = 76;
+
+template <class Function>
+void load(Function& function, const Module& module, std::initializer_list<std::string_view> names) {
+    function = nullptr;
+    for (const std::string_view name : names) {
+        if (function == nullptr) function = module.find<Function>(name);
+    }
+}
+
+/// By its soname. Frameworks export stubs of the same functions, and calling those would load the driver.
+bool is_driver(const Module& module) {
+    const auto library = gpu_library(module.soname().empty() ? module.name() : module.soname());
+    return library && library->stem == "libcuda";
+}
+
+}  // namespace
+
+Driver::Driver(const Module& module) : address(module.begin()), valid_at(0) {
+    load(current_context, module, {"cuCtxGetCurrent"});
+    load(current_device, module, {"cuCtxGetDevice"});
+    load(memory_info, module, {"cuMemGetInfo_v2"});
+    load(exchange_capture_mode, module, {"cuThreadExchangeStreamCaptureMode"});
+    load(primary_context_state, module, {"cuDevicePrimaryCtxGetState"});
+    load(total_memory, module, {"cuDeviceTotalMem_v2"});
+    load(device_name, module, {"cuDeviceGetName"});
+    load(device_attribute, module, {"cuDeviceGetAttribute"});
+    // Only the second version gives a MIG instance's own UUID.
+    load(device_uuid, module, {"cuDeviceGetUuid_v2", "cuDeviceGetUuid"});
+    load(default_pool, module, {"cuDeviceGetDefaultMemPool"});
+    load(trim_pool, module, {"cuMemPoolTrimTo"});
+}
+
+int Driver::read_memory(uint64_t& free, uint64_t& total) const {
+    uint64_t context = 0;
+    const int status = current_context != nullptr ? current_context(&context) : 0;
+    if (status != 0) return status;
+    if (memory_info == nullptr || (current_context != nullptr && context == 0)) return -1;
+    const RelaxedCapture relaxed(*this);
+    return memory_info(&free, &total);
+}
+
+Note Driver::describe(int device) const {
+    uint64_t total = 0;
+    if (total_memory == nullptr || total_memory(&total, device) != 0) return {};
+    Note note{"device"};
+    note.add("device", device).add("total", total);
+    if (char name[256] = {}; device_name != nullptr && device_name(name, sizeof name - 1, device) == 0)
+        note.add("name", name);
+    const auto attribute = [&](int which) {
+        int value = 0;
+        return device_attribute != nullptr && device_attribute(&value, which, device) == 0 ? value : 0;
+    };
+    note.add("capability", attribute(capability_major) * 10 + attribute(capability_minor));
+    note.add("compute_mode", attribute(compute_mode));
+    if (uint8_t bytes[16] = {}; device_uuid != nullptr && device_uuid(bytes, device) == 0) {
+        std::string uuid;
+        for (size_t i = 0; i < sizeof bytes; ++i)
+            uuid += fmt::format("{}{:02x}", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", bytes[i]);
+        note.add("uuid", uuid);
+    }
+    return note;
+}
+
+bool Driver::primary_context_is_active(int device) const {
+    unsigned flags = 0;
+    int active = 1;
+    return primary_context_state == nullptr || primary_context_state(device, &flags, &active) != 0 || active != 0;
+}
+
+const Driver* find_driver() noexcept {
+    static constinit std::atomic<uint64_t> absent_at = 0;
+    Driver* found = nullptr;
+    quietly([&] {
+        const uint32_t now = unloads;
+        const uint64_t changes = module_changes();
+        if (changes == absent_at) return;
+        with_modules([&](Modules modules) {
+            const auto module = std::ranges::find_if(modules, is_driver);
+            if (module == modules.end()) return;
+            const Driver loaded(*module);
+            found = known_driver;
+            if (found == nullptr || found->address != loaded.address || found->memory_info != loaded.memory_info)
+                found = new Driver(*module);
+            found->valid_at = now;
+        });
+        known_driver = found;
+        if (found == nullptr) absent_at = changes;
+    });
+    return found;
+}
+
+RelaxedCapture::RelaxedCapture(const Driver& driver) : exchange_(driver.exchange_capture_mode) {
+    if (exchange_ != nullptr && exchange_(&mode_) != 0) exchange_ = nullptr;
+}
+
+RelaxedCapture::~RelaxedCapture() {
+    if (exchange_ != nullptr) exchange_(&mode_);
+}
+
+}  // namespace cuguard::shim

@@ -1,0 +1,99 @@
+#include "shim/interpose/loader.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+#include "shim/interpose/loads.hpp"
+#include "shim/interpose/module.hpp"
+#include "shim/session.hpp"
+
+namespace cuguard::shim {
+namespace {
+
+constinit LoaderFunctions next_functions{};
+constinit LoaderFunctions system_functions{};
+constinit std::atomic<bool> found = false;
+
+const link_map* own_map() {
+    const link_map* map = _r_debug.r_map;
+    while (map != nullptr && map->l_ld != _DYNAMIC) map = map->l_next;
+    return map;
+}
+
+/// dlsym cannot be asked for dlsym, so the list of modules is walked. Those up to glibc's never change, and threads
+/// that race here store the same values.
+void find_functions() {
+    const link_map* own = own_map();
+    const auto find = [&]<class Function>(Function LoaderFunctions::* member, const char* name) {
+        Function next = nullptr;
+        // If cuguard was not preloaded but opened, glibc comes before it.
+        for (const link_map* start : {own, static_cast<const link_map*>(_r_debug.r_map)}) {
+            for (const link_map* map = start; map != nullptr; map = map->l_next) {
+                const auto [address, version] = map != own ? Module(*map).definition(name) : Module::Definition{};
+                if (next == nullptr) next = reinterpret_cast<Function>(address);
+                if (version == nullptr || std::strncmp(version, "GLIBC_", 6) != 0) continue;
+                next_functions.*member = next;
+                system_functions.*member = reinterpret_cast<Function>(address);
+                return;
+            }
+        }
+    };
+    find(&LoaderFunctions::sym, "dlsym");
+    find(&LoaderFunctions::vsym, "dlvsym");
+    find(&LoaderFunctions::open, "dlopen");
+    find(&LoaderFunctions::close, "dlclose");
+    find(&LoaderFunctions::error, "dlerror");
+    find(&LoaderFunctions::addr, "dladdr");
+    find(&LoaderFunctions::exit, "_exit");
+    find(&LoaderFunctions::setenv, "setenv");
+    found.store(true, std::memory_order_release);
+}
+
+}  // namespace
+
+const LoaderFunctions& next_loader() {
+    if (!found.load(std::memory_order_acquire)) [[unlikely]] {
+        find_functions();
+    }
+    return next_functions;
+}
+
+const LoaderFunctions& system_loader() {
+    next_loader();
+    return system_functions;
+}
+
+void hold_error(const char* message) {
+    char* copy = strdup(message);
+    drop_held_error();
+    this_thread.held_error = copy;
+    this_thread.loader_attention = true;
+    release_at_thread_exit();
+}
+
+void drop_held_error() { std::free(std::exchange(this_thread.held_error, nullptr)); }
+
+void release_loader_state() {
+    settle_load();
+    drop_held_error();
+    std::free(std::exchange(this_thread.returned_error, nullptr));
+}
+
+LoaderUse::LoaderUse() {
+    settle_load();
+    if (const char* pending = system_loader().error()) hold_error(pending);
+}
+
+LoaderUse::~LoaderUse() { system_loader().error(); }
+
+std::string LoaderUse::error() {
+    const char* message = system_loader().error();
+    return message != nullptr ? message : "";
+}
+
+const char* own_path() {
+    const link_map* own = own_map();
+    return own != nullptr ? own->l_name : "";
+}
+
+}  // namespace cuguard::shim

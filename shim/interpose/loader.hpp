@@ -1,0 +1,50 @@
+// The real functions behind the loader's hooks, and how cuguard uses the loader without the host's noticing.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <string>
+
+namespace cuguard::shim {
+
+struct LoaderFunctions {
+    decltype(&::dlsym) sym;
+    decltype(&::dlvsym) vsym;
+    decltype(&::dlopen) open;
+    decltype(&::dlclose) close;
+    decltype(&::dlerror) error;
+    decltype(&::dladdr) addr;
+    void (*exit)(int);
+    int (*setenv)(const char*, const char*, int);
+};
+
+/// What the host's calls would have reached without cuguard, which may be another interposer.
+const LoaderFunctions& next_loader();
+/// glibc's own, for cuguard's purposes.
+const LoaderFunctions& system_loader();
+
+/// Rises before and after each dlclose. What was learnt about an address holds while this stands still.
+inline constinit std::atomic<uint32_t> unloads = 0;
+
+/// Has the thread's next dlerror return `message`, unless the host uses the loader again first.
+void hold_error(const char* message);
+void drop_held_error();
+/// Frees what the thread's dealings with the loader have left.
+void release_loader_state();
+
+/// Brackets cuguard's own calls into the loader, so that dlerror afterwards says what it would have said.
+class LoaderUse {
+public:
+    LoaderUse();
+    LoaderUse(const LoaderUse&) = delete;
+    ~LoaderUse();
+
+    /// The error of the last call made inside the bracket, or an empty string.
+    static std::string error();
+};
+
+/// Where libcuguard.so was loaded from.
+const char* own_path();
+
+}  // namespace cuguard::shim

@@ -1,0 +1,19 @@
+// Prevention that works through the environment, and so lasts for this run only.
+#pragma once
+
+#include <vector>
+
+#include "tracer/events.hpp"
+
+namespace cuguard::shim {
+
+/// Turns on each framework's growth switch, unless the user has given it a value that the framework honours.
+void set_growth_switches();
+
+/// Points the driver at a private JIT cache if the usual one cannot be used. Nothing of the user's is touched.
+void replace_unusable_jit_cache();
+
+/// An `intervention` note for each variable that cuguard set, in this process or in an ancestor.
+std::vector<Note> switch_interventions();
+
+}  // namespace cuguard::shim

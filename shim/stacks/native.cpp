@@ -1,0 +1,85 @@
+#include "shim/stacks/native.hpp"
+
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "shim/fork.hpp"
+#include "shim/interpose/module.hpp"
+#include "shim/session.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard::shim {
+namespace {
+
+using Backtrace = int (*)(void**, int);
+
+int no_backtrace(void** /*frames*/, int /*size*/) { return 0; }
+
+constinit std::atomic<Backtrace> backtrace = nullptr;
+
+// libunwind tests whether an address is readable by writing it to a pipe that it keeps open. If the host closed those
+// descriptors and reused their numbers, it would read from and write to the host's files. So our copy gets a
+// pipe that exists only here.
+namespace pipeless {
+
+constexpr int descriptor = INT32_MAX;
+
+int pipe2(int* ends, int /*flags*/) {
+    ends[0] = ends[1] = descriptor;
+    return 0;
+}
+
+ssize_t read(int fd, void* buffer, size_t size) { return fd == descriptor ? 1 : ::read(fd, buffer, size); }
+
+long syscall(long number, long a, long b, long c, long d, long e, long f) {
+    if (number != SYS_write || static_cast<int>(a) != descriptor) return ::syscall(number, a, b, c, d, e, f);
+    // The kernel reads a signal mask before it finds that the request makes no sense.
+    const bool readable = b >= 4096 && ::syscall(SYS_rt_sigprocmask, -1, b & ~7L, 0, 8) != 0 && errno != EFAULT;
+    errno = readable ? 0 : EFAULT;
+    return readable ? 1 : -1;
+}
+
+void install(const Module& libunwind) {
+    const auto imports = libunwind.imports([](const char* name) { return is_one_of(name, "pipe2 read syscall"); });
+    // Without all three this is a libunwind that works some other way.
+    if (imports.size() != 3) return;
+    for (const Import& import : imports) {
+        redirect(import, import.name[0] == 'p'   ? reinterpret_cast<void*>(pipe2)
+                         : import.name[0] == 'r' ? reinterpret_cast<void*>(read)
+                                                 : reinterpret_cast<void*>(syscall));
+    }
+}
+
+}  // namespace pipeless
+
+Backtrace open_libunwind() {
+    const std::string path = std::string(directory_of(real_path(own_path()))) + "/cuguard/unwind.so";
+    const LoaderUse use;
+    // It has a soname of its own and binds to itself first, so it never meets a libunwind of the host's.
+    void* library = system_loader().open(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+    void* function = library != nullptr ? system_loader().sym(library, "unw_backtrace") : nullptr;
+    if (function == nullptr) {
+        const std::string error = LoaderUse::error();
+        Session* session = current_session();
+        if (backtrace.exchange(no_backtrace) == nullptr && session != nullptr) {
+            session->log.write(LogLevel::warn, "no native stacks will be recorded: " + printable(error));
+        }
+        return no_backtrace;
+    }
+    with_modules([&](Modules modules) { pipeless::install(*module_at(modules, function)); });
+    return reinterpret_cast<Backtrace>(function);
+}
+
+}  // namespace
+
+size_t native_frames(std::span<void*> frames) noexcept {
+    if (backtrace.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
+        quietly([] { backtrace = open_libunwind(); });
+        if (backtrace == nullptr) return 0;
+    }
+    const ForkDelay delay;
+    return std::max(backtrace.load(std::memory_order_relaxed)(frames.data(), static_cast<int>(frames.size())), 0);
+}
+
+}  // namespace cuguard::shim

@@ -1,0 +1,97 @@
+#include "shim/startup.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "shim/failures.hpp"
+#include "shim/fork.hpp"
+#include "shim/interpose/loader.hpp"
+#include "shim/interpose/loads.hpp"
+#include "shim/prevention/switches.hpp"
+#include "shim/session.hpp"
+#include "tracer/log.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard::shim {
+namespace {
+
+struct Configuration {
+    std::vector<std::string> complaints;
+    Settings settings = read_settings(complaints);
+};
+
+constinit std::atomic<const Configuration*> current = nullptr;
+
+/// glibc's own setenv, since a host such as bash replaces it with one that is not ready before main.
+void set_variable(const char* name, const std::string& value) { system_loader().setenv(name, value.c_str(), 1); }
+
+const Configuration* configuration() noexcept {
+    const Configuration* known = current.load(std::memory_order_acquire);
+    if (known != nullptr) return known;
+    quietly([&] {
+        auto fresh = std::make_unique<Configuration>();
+        if (!current.compare_exchange_strong(known, fresh.get())) return;
+        known = fresh.release();
+        if (!known->settings.disable) watch_forks(abandon_session);
+    });
+    return known;
+}
+
+/// Once for a whole tree of processes: a digest in the environment tells descendants what has been said.
+void complain(const Configuration& found) {
+    std::vector<std::string> lines;
+    size_t digest = 0;
+    for (const std::string& complaint : found.complaints) {
+        lines.push_back(complaint + "; carrying on without it");
+        digest ^= std::hash<std::string>{}(complaint);
+    }
+    const char* said = environment_value(internal_variable::warned);
+    if (said != nullptr && said == std::to_string(digest)) return;
+    Log(found.settings, getpid()).write(LogLevel::warn, lines);
+    set_variable(internal_variable::warned, std::to_string(digest));
+}
+
+/// Descendants may start in other directories.
+void anchor_path(const char* name, const std::string& absolute) {
+    if (!absolute.empty() && environment_value(name)[0] != '/') set_variable(name, absolute);
+}
+
+[[gnu::constructor]] void start() {
+    const Configuration* found = configuration();
+    if (found == nullptr || found->settings.disable) return;
+    quietly([&] {
+        stderr_was_closed = fcntl(STDERR_FILENO, F_GETFD) < 0;
+        if (!found->complaints.empty()) complain(*found);
+        anchor_path("CUGUARD_OUTPUT", found->settings.output);
+        anchor_path("CUGUARD_LOG_FILE", found->settings.log_file);
+        // Python copies the environment as it starts, so this cannot wait for the first CUDA call.
+        if (found->settings.growth) set_growth_switches();
+        if (found->settings.fix) replace_unusable_jit_cache();
+    });
+}
+
+/// A program may give up straight after a failed dlopen. The exit handler that this registers still runs.
+[[gnu::destructor]] void finish() { settle_load(); }
+
+}  // namespace
+
+const Settings& settings() noexcept {
+    if (const Configuration* found = configuration()) [[likely]] {
+        return found->settings;
+    }
+    // Without the memory to read settings, there is none to trace with either.
+    static constinit union Fallback {
+        Settings settings{.disable = true};
+        ~Fallback() {}
+    } fallback{};
+    return fallback.settings;
+}
+
+void change_variable(const std::string& name, const std::string& value) {
+    set_variable(name.c_str(), value);
+    const char* changed = environment_value(internal_variable::changed);
+    if (changed != nullptr && is_one_of(name, changed)) return;
+    set_variable(internal_variable::changed, changed != nullptr ? changed + (" " + name) : name);
+}
+
+}  // namespace cuguard::shim
