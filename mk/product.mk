@@ -5,3 +5,53 @@ TRACER := $(BUILD)/obj/libtracer.a
 $(TRACER): $(call objects,$(wildcard tracer/*.cpp tracer/*/*.cpp))
 	$(call step,AR)
 	$Qrm -f $@ && $(shell $(CXX) -print-prog-name=ar) rcs $@ $^
+
+$(BUILD)/obj/tracer/calls/status.o: $(BUILD)/gen/status_names.inc
+$(BUILD)/gen/status_names.inc: scripts/status-names
+	$(call step,GEN)
+	$Qscripts/status-names $(CXX) $(SOURCE_FLAGS) > $@
+
+SHIM := $(BUILD)/lib/libcuguard.so
+UNWINDER := $(BUILD)/lib/cuguard/unwind.so
+
+all: $(SHIM) $(UNWINDER)
+
+$(BUILD)/obj/shim/hooks.o: CXXFLAGS += -fno-exceptions
+
+$(BUILD)/obj/%.o: %.S
+	$(call step,AS)
+	$Q$(CXX) -I. -MMD -MP -c $< -o $@
+
+# libdl must be loaded even if nothing imports from it: before glibc 2.34 it has the real dlsym.
+$(SHIM): $(call objects,$(wildcard shim/*.cpp shim/*/*.cpp shim/*/*.S)) $(TRACER) shim/exports.map
+	$(call step,LINK)
+	$Q$(CXX) -shared $(filter %.o %.a,$^) -o $@ $(SEALED) -Wl,--version-script=shim/exports.map,-Bsymbolic \
+	    -Wl,-z,defs,-z,nodelete,-z,relro,-O1,--hash-style=gnu -pthread -Wl,--no-as-needed -ldl -Wl,--as-needed
+
+# The copy gets a soname of its own, of the same length, so that it never stands in for a libunwind of the host's.
+$(UNWINDER):
+	$(call step,COPY)
+	$QLC_ALL=C sed 's/libunwind\.so\.8/cuguard-unwind/g' $(call package_libdir,libunwind)/libunwind.so.8 > $@
+
+COMMAND := $(BUILD)/bin/cuguard
+COMMAND_SOURCES := $(filter-out tools/sim/% tools/demo/%,$(wildcard tools/*.cpp tools/*/*.cpp))
+BUNDLED := $(BUILD)/lib/cuguard/deps
+LIBDW := $(call package_libdir,libdw)/libdw.so.1
+
+all: $(COMMAND)
+
+$(BUILD)/obj/tools/main.o: CXXFLAGS += -Os
+
+$(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(SIM_CLIENT_OBJECTS) $(TRACER) $(BUNDLED)/libdw.so.1
+	$(call step,LINK)
+	$Q$(CXX) $^ -o $@ $(SEALED) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/cuguard/deps',-rpath-link,$(BUNDLED) \
+	    $(SYSTEM_LIBS)
+
+# libdw and what it needs beyond glibc travel with the command.
+$(BUNDLED)/libdw.so.1:
+	$(call step,COPY)
+	$Qcp -L $(LIBDW) $$(ldd $(LIBDW) | awk '$$1 ~ /^lib(elf|z|zstd|lzma|bz2)\./ {print $$3}') $(@D)
+
+.PHONY: demo
+demo: all
+	$Qscripts/demo $(BUILD)

@@ -1,0 +1,122 @@
+// The two formats with a line for each call: text and JSON Lines.
+#include <fmt/compile.h>
+
+#include "tools/dump/printer.hpp"
+#include "tools/json.hpp"
+#include "tools/names.hpp"
+#include "tracer/calls/status.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard {
+namespace {
+
+constexpr std::pair<Call::Flag, std::string_view> marks[] = {
+    {Call::retried, "retried"}, {Call::refused, "refused"}, {Call::injected, "injected"}};
+
+/// Works out each stack's origin once.
+class Origins {
+public:
+    explicit Origins(std::string (*encode)(const std::string&)) : encode_(encode) {}
+
+    const std::string& of(const Call& call, const State& state) {
+        const auto [entry, added] = known_.try_emplace(call.stack);
+        if (added && call.stack != 0)
+            entry.value() = encode_(printable(origin_of(state, state.stack(call.stack), namer_)));
+        return entry->second;
+    }
+    void clear() { known_.clear(); }
+
+private:
+    std::string (*encode_)(const std::string&);
+    FrameNamer namer_ = make_namer();
+    tsl::robin_map<uint32_t, std::string> known_;
+};
+
+class Text final : public Printer {
+    void call(const Call& call, const State& state) override {
+        start_line(call.start, call.place.thread, state);
+        print(FMT_COMPILE("{:{}}{}"), "", 2 * call.depth, describe(call));
+        if (!call.is(Call::started))
+            print(FMT_COMPILE(" in {}"), format_time(state.process.duration(call.end - call.start)));
+        if (call.place.device != no_device) print(FMT_COMPILE(", GPU {}"), call.place.device);
+        if (call.info().space != Space::none && call.depth == 0)
+            print(FMT_COMPILE(", {} live"), format_size(state.ledger.live_bytes));
+        if (call.memory.total != 0) {
+            const auto size = [](uint64_t bytes) { return bytes == Memory::unknown ? "?" : format_size(bytes); };
+            const bool has_before = call.info().effect == Effect::create;
+            print(FMT_COMPILE(", free {}{}"), has_before ? size(call.memory.free_before) + " -> " : "",
+                  size(call.memory.free_after));
+        }
+        for (const auto& [flag, mark] : marks) {
+            if (call.is(flag)) print(FMT_COMPILE(", {}"), mark);
+        }
+        const std::string& origin = origins_.of(call, state);
+        print(FMT_COMPILE("{}{}\n"), origin.empty() ? "" : ", at ", origin);
+    }
+
+    void note(const Note& note, const State& state) override {
+        if (note.topic == "module") return;
+        start_line(note.time, note.thread, state);
+        print(FMT_COMPILE("# {}"), printable(note.topic));
+        for (const auto& [key, value] : note.fields) print(FMT_COMPILE(" {}={}"), printable(key), shell_quoted(value));
+        print(FMT_COMPILE("\n"));
+    }
+
+    void end_process(const Trace& trace) override {
+        const Process& process = trace.state.process;
+        print(FMT_COMPILE("# {} (pid {}{}) {}\n"), program_of(process), process.header.pid,
+              process.simulated() ? ", on a simulated card" : "", describe_ending(process));
+        origins_.clear();
+    }
+
+    void start_line(Ticks time, uint32_t thread, const State& state) {
+        const int64_t micros = state.process.duration(time).count() / 1000;
+        print(FMT_COMPILE("{:4}.{:06} [{}] "), micros / 1'000'000, micros % 1'000'000, thread);
+    }
+
+    Origins origins_{[](const std::string& text) { return text; }};
+};
+
+/// Names and numbers of our own need no escaping, and a JSON library would take ten times as long over them.
+class JsonLines final : public Printer {
+    void call(const Call& call, const State& state) override {
+        const CallInfo& row = call.info();
+        const bool returned = !call.is(Call::started);
+        print(FMT_COMPILE(R"({{"call":"{}","status":"{}","code":{},"depth":{},"args":{{)"), +row.name,
+              returned ? status_name(row.api, call.status) : "never returned", call.status, call.depth);
+        const char* comma = "";
+        for (const uint64_t* next = call.values.data(); const auto& field : row.fields()) {
+            const uint64_t value = *next++;
+            if (field.output && (call.status != 0 || !returned)) continue;
+            const char* quote = field.encoding == Encoding::pointer ? "\"" : "";
+            print(FMT_COMPILE(R"({}"{}":{}{}{})"), std::exchange(comma, ","), +field.name, quote,
+                  describe(field.encoding, value), quote);
+        }
+        print(FMT_COMPILE(R"(}},"pid":{},"thread":{},"time_ns":{},"duration_ns":{},"live_bytes":{})"),
+              state.process.header.pid, call.place.thread, state.process.duration(call.start).count(),
+              state.process.duration(call.end - call.start).count(), state.ledger.live_bytes);
+        call.place.device != no_device ? print(FMT_COMPILE(R"(,"device":{})"), call.place.device)
+                                       : print(FMT_COMPILE(R"(,"device":null)"));
+        if (call.memory.total != 0) print(FMT_COMPILE(R"(,"total":{})"), call.memory.total);
+        if (call.memory.free_before != Memory::unknown)
+            print(FMT_COMPILE(R"(,"free_before":{})"), call.memory.free_before);
+        if (call.memory.free_after != Memory::unknown)
+            print(FMT_COMPILE(R"(,"free_after":{})"), call.memory.free_after);
+        for (const auto& [flag, mark] : marks) {
+            if (call.is(flag)) print(FMT_COMPILE(R"(,"{}":true)"), mark);
+        }
+        if (call.stack != 0) print(FMT_COMPILE(R"(,"origin":{})"), origins_.of(call, state));
+        print(FMT_COMPILE("{}}}\n"), state.process.simulated() ? R"(,"simulated":true)" : "");
+    }
+
+    void end_process(const Trace& /*trace*/) override { origins_.clear(); }
+
+    Origins origins_{[](const std::string& text) { return Json(text).dump(); }};
+};
+
+}  // namespace
+
+std::unique_ptr<Printer> text_printer() { return std::make_unique<Text>(); }
+std::unique_ptr<Printer> jsonl_printer() { return std::make_unique<JsonLines>(); }
+
+}  // namespace cuguard

@@ -1,0 +1,76 @@
+#include "tools/run/aftermath.hpp"
+
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "tools/names.hpp"
+#include "tools/traces.hpp"
+#include "tracer/diagnosis/verdict.hpp"
+#include "tracer/log.hpp"
+#include "tracer/runs.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard {
+namespace {
+
+using format::Header;
+
+/// Lets `change` alter each trace's header, of which the given bytes are then written back if it says so.
+void update_headers(const std::string& directory, size_t offset, size_t length, auto change) {
+    for (const std::string& path : traces_in(directory)) {
+        const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+        Header header{};
+        if (pread(file.get(), &header, sizeof header, 0) != sizeof header || header.magic != format::magic) continue;
+        if (!change(header)) continue;
+        std::ignore = pwrite(file.get(), reinterpret_cast<char*>(&header) + offset, length, static_cast<off_t>(offset));
+    }
+}
+
+void record_ending(const std::string& directory, const Outcome& outcome) {
+    update_headers(
+        directory, offsetof(Header, ending), sizeof(Header::ending) + sizeof(Header::ending_code), [&](Header& header) {
+            // This also corrects a process that crashed after it had recorded its exit status.
+            const bool signalled = WIFSIGNALED(outcome.status);
+            header.ending = signalled ? format::Ending::signalled : format::Ending::exited;
+            header.ending_code = signalled ? WTERMSIG(outcome.status) : WEXITSTATUS(outcome.status);
+            return header.pid == static_cast<uint32_t>(outcome.pid) && header.process_start == outcome.process_start;
+        });
+}
+
+}  // namespace
+
+void record_interrupt(const std::string& directory) {
+    update_headers(directory, offsetof(Header, interrupts), sizeof(Header::interrupts),
+                   [](Header& header) { return ++header.interrupts != 0; });
+}
+
+void explain_run(const Settings& settings, const std::string& directory, const Outcome& outcome) {
+    record_ending(directory, outcome);
+    if (outcome.status == 0 || settings.log == LogLevel::off || traces_in(directory).empty()) return;
+
+    const std::vector<Trace> traces = load_traces(directory);
+    const FrameNamer namer = make_namer();
+    std::set<std::string> told;
+    std::vector<Verdict> verdicts;
+    for (const Trace& trace : traces) {
+        for (const auto& [cause, times] : trace.state.told) told.insert(cause);
+        std::ranges::move(untold(trace.state, namer), std::back_inserter(verdicts));
+    }
+    std::ranges::stable_sort(verdicts, {}, &Verdict::unix_ns);
+
+    std::vector<std::string> lines;
+    for (const Verdict& verdict : verdicts) {
+        // The user who ends a job while a create is under way needs no telling why it never returned.
+        const bool only_interrupted = outcome.interrupted && verdict.failure == SIZE_MAX && verdict.cause == "unknown";
+        if (!only_interrupted && told.insert(verdict.cause).second)
+            std::ranges::move(lines_of(verdict), std::back_inserter(lines));
+    }
+    if (lines.empty()) return;
+    lines.push_back("details: cuguard report " + shell_quoted(directory));
+    Log(settings, outcome.pid).write(LogLevel::warn, lines);
+}
+
+}  // namespace cuguard

@@ -1,0 +1,63 @@
+#include "tools/run/run.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "tools/run/aftermath.hpp"
+#include "tools/run/supervise.hpp"
+#include "tracer/runs.hpp"
+#include "tracer/system.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard {
+namespace {
+
+[[noreturn]] void execute(const std::vector<std::string>& command) {
+    std::vector<char*> arguments(command.size() + 1);
+    std::ranges::transform(command, arguments.begin(),
+                           [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+    execvp(arguments[0], arguments.data());
+    const int error = errno;
+    std::fprintf(stderr, "cuguard: cannot run %s: %s\n", shell_quoted(command[0]).c_str(), error_text(error).c_str());
+    _exit(error == ENOENT ? not_found : cannot_execute);
+}
+
+/// Ends as the command did, so that a shell or a scheduler sees no difference.
+int end_like(int status) {
+    if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+    const int number = WTERMSIG(status);
+    // Our core file would overwrite the command's.
+    const rlimit no_core{};
+    setrlimit(RLIMIT_CORE, &no_core);
+    signal(number, SIG_DFL);
+    deliver_to_self(number);
+    return 128 + number;  // as PID 1, which no such signal ends
+}
+
+}  // namespace
+
+int run(const RunOptions& options) {
+    const Settings settings = export_settings(options.settings);
+    if (options.card) use_simulated_card(*options.card);
+    try {
+        preload_shim();
+    } catch (const InputError& error) {
+        std::fprintf(stderr, "cuguard: %s; the command runs without cuguard\n", error.what());
+    }
+    const std::string directory = begin_run(settings);
+    if (options.exec) execute(options.command);
+
+    const Outcome outcome = supervise([&] { execute(options.command); }, [&] { record_interrupt(directory); });
+    try {
+        explain_run(settings, directory, outcome);
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "cuguard: %s\n", error.what());
+    }
+    return end_like(outcome.status);
+}
+
+}  // namespace cuguard

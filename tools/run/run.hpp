@@ -1,0 +1,26 @@
+// `cuguard run`: a command under the shim.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tools/launch.hpp"
+
+namespace cuguard {
+
+/// As with env(1): cuguard itself failed, the command cannot be run, the command was not found.
+constexpr int run_failed = 125;
+constexpr int cannot_execute = 126;
+constexpr int not_found = 127;
+
+struct RunOptions {
+    SettingFlags settings;
+    bool exec = false;
+    std::optional<std::string> card;
+    std::vector<std::string> command;
+};
+
+/// Returns the command's status, or dies of the command's signal.
+int run(const RunOptions& options);
+
+}  // namespace cuguard

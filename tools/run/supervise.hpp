@@ -1,0 +1,25 @@
+// Stays as a command's parent without being felt: each signal reaches the command exactly once, and job control works.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+
+namespace cuguard {
+
+struct Outcome {
+    pid_t pid = 0;
+    uint64_t process_start = 0;
+    int status = 0;            ///< as from waitpid
+    bool interrupted = false;  ///< whether SIGINT or SIGTERM came
+};
+
+/// Runs `execute`, which must not return, in a child, and waits for that to end. `on_interrupt` is called after
+/// SIGINT and SIGTERM. All signals are left blocked.
+Outcome supervise(const std::function<void()>& execute, const std::function<void()>& on_interrupt);
+
+/// Lets a blocked signal take its effect on this process, once.
+void deliver_to_self(int number);
+
+}  // namespace cuguard
