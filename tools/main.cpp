@@ -44,7 +44,7 @@ void add_path(CLI::App& app, std::string& path) {
         ->type_name("");
 }
 
-Command add_run(CLI::App& parent) {
+Command add_run(CLI::App& parent, std::span<char*> arguments) {
     const auto options = std::make_shared<RunOptions>();
     CLI::App* app = parent.add_subcommand("run", "Run a command under cuguard");
     add_setting_flags(*app, options->settings);
@@ -52,12 +52,15 @@ Command add_run(CLI::App& parent) {
     app->add_option("--sim", options->card,
                     "Run on a simulated card, such as 6gb; --sim help lists the presets and keys")
         ->type_name("CARD");
-    app->add_option("CMD", options->command, "The command and its arguments")->type_name("");
+    const CLI::Option* command =
+        app->add_option("CMD", options->command, "The command and its arguments")->type_name("");
     app->positionals_at_end();
     app->footer(
         "Examples:\n  cuguard run -- python train.py\n  cuguard run --fix -- python train.py\n\n"
         "Exits as the command does; 125 if cuguard fails, 126 if the command cannot run, 127 if it is not found.");
-    const auto action = [options] {
+    const auto action = [=] {
+        // CLI11 takes a word such as [a,b] for a list, so it only counts the command's words.
+        options->command.assign(arguments.end() - std::ranges::count(app->parse_order(), command), arguments.end());
         if (options->card && lowercase(*options->card) == "help") return fmt::print("{}", sim::card_help()), 0;
         if (options->command.empty()) throw InputError("name a command, as in: cuguard run -- python train.py");
         return run(*options);
@@ -88,7 +91,7 @@ int dispatch(int argc, char** argv) {
     app.require_subcommand(0, 1);
     app.get_formatter()->enable_footer_formatting(false);
     app.footer("Start with: cuguard run -- python train.py");
-    const Command commands[] = {add_run(app), add_report(app), add_dump(app)};
+    const Command commands[] = {add_run(app, {argv, argv + argc}), add_report(app), add_dump(app)};
 
     const auto chosen = [&] {
         return std::ranges::find_if(commands, [](const Command& c) { return c.app->parsed(); });
