@@ -27,6 +27,7 @@ include mk/compile.mk
 include tools/sim/sim.mk
 include mk/product.mk
 include mk/test.mk
+include mk/report.mk
 include mk/lint.mk
 
 clean:

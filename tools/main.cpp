@@ -73,6 +73,8 @@ Command add_report(CLI::App& parent) {
     CLI::App* app = parent.add_subcommand("report", "Explain a run, finished or still going");
     add_path(*app, options->path);
     app->add_flag("--json", options->json, "Print one JSON object");
+    app->add_option("--html", options->html, "Write a page that works offline")->type_name("FILE");
+    app->add_flag("--all", options->all, "List every process, GPU and call site");
     return {app, [options] { return report(*options); }};
 }
 
@@ -81,7 +83,7 @@ Command add_dump(CLI::App& parent) {
     CLI::App* app = parent.add_subcommand("dump", "Print every call, with its arguments, result, time and state");
     add_path(*app, options->path);
     app->add_option("--format", options->format, "Default: text")
-        ->transform(CLI::IsMember({"text", "jsonl"}, CLI::ignore_case));
+        ->transform(CLI::IsMember({"text", "jsonl", "perfetto"}, CLI::ignore_case));
     return {app, [options] { return dump(*options); }};
 }
 

@@ -18,8 +18,8 @@ bool is_running(const format::Header& header) {
     return status && status->start == header.process_start && status->state != 'Z';
 }
 
-Trace read_once(const std::string& path, Observer* observer) {
-    const TraceFile file(path);
+Trace read_once(const std::string& path, Observer* observer, const OnRead& on_read) {
+    const TraceFile file(path, on_read);
     Reader reader(file);
     Trace trace{path, State(reader), reader.cut_short()};
     trace.state.process.vanished = reader.header().ending == format::Ending::none && !is_running(reader.header());
@@ -35,7 +35,8 @@ Trace read_once(const std::string& path, Observer* observer) {
 
 }  // namespace
 
-TraceFile::TraceFile(const std::string& path) : file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+TraceFile::TraceFile(const std::string& path, OnRead on_read)
+    : file_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), on_read_(std::move(on_read)) {
     struct stat status{};
     if (!file_ || fstat(file_.get(), &status) != 0) throw InputError(error_text(errno));
     if (!S_ISREG(status.st_mode)) throw InputError("it is not a regular file");
@@ -45,6 +46,7 @@ TraceFile::TraceFile(const std::string& path) : file_(open(path.c_str(), O_RDONL
 size_t TraceFile::read(uint64_t offset, void* into, size_t length) const {
     const ssize_t got = pread(file_.get(), into, length, static_cast<off_t>(offset));
     if (got < 0) throw InputError(error_text(errno));
+    if (on_read_) on_read_(got);
     return got;
 }
 
@@ -76,10 +78,10 @@ std::vector<std::string> find_traces(const std::string& path) {
         fmt::format("there is no trace in {}. A process leaves one only if it calls CUDA.", printable(where)));
 }
 
-Trace load_trace(const std::string& path, Observer* observer) {
+Trace load_trace(const std::string& path, Observer* observer, const OnRead& on_read) {
     for (int attempt = 1;; ++attempt) {
         try {
-            return read_once(path, observer);
+            return read_once(path, observer, on_read);
         } catch (const InputError& error) {
             if (dynamic_cast<const Overtaken*>(&error) != nullptr && attempt < most_attempts) continue;
             throw InputError(fmt::format("cannot read {}: {}", printable(path), error.what()));
@@ -87,12 +89,13 @@ Trace load_trace(const std::string& path, Observer* observer) {
     }
 }
 
-std::vector<Trace> load_traces(const std::string& path) {
+std::vector<Trace> load_traces(const std::string& path) { return load_traces(find_traces(path), {}); }
+
+std::vector<Trace> load_traces(const std::vector<std::string>& paths, const OnRead& on_read) {
     std::vector<Trace> traces;
-    const std::vector<std::string> paths = find_traces(path);
     for (const std::string& file : paths) {
         try {
-            traces.push_back(load_trace(file));
+            traces.push_back(load_trace(file, nullptr, on_read));
         } catch (const InputError& error) {
             if (traces.empty() && &file == &paths.back()) throw;
             fmt::print(stderr, "cuguard: {}\n", error.what());
@@ -100,6 +103,10 @@ std::vector<Trace> load_traces(const std::string& path) {
     }
     std::ranges::stable_sort(traces, {}, [](const Trace& trace) { return trace.state.process.header.start_unix_ns; });
     return traces;
+}
+
+std::pair<bool, uint64_t> precedence(const Verdict& verdict) {
+    return {verdict.failure == SIZE_MAX && verdict.cause == "unknown", verdict.unix_ns};
 }
 
 std::vector<std::string> caveats(const Trace& trace) {

@@ -1,19 +1,23 @@
 // Finds and opens the traces that a command was pointed at.
 #pragma once
 
-#include "tracer/state/state.hpp"
+#include "tracer/diagnosis/verdict.hpp"
 #include "tracer/system.hpp"
 
 namespace cuguard {
 
+/// Told the length of each read.
+using OnRead = std::function<void(uint64_t bytes)>;
+
 class TraceFile : public Source {
 public:
     /// Throws InputError.
-    explicit TraceFile(const std::string& path);
+    explicit TraceFile(const std::string& path, OnRead on_read = {});
     size_t read(uint64_t offset, void* into, size_t length) const override;
 
 private:
     Descriptor file_;
+    OnRead on_read_;
 };
 
 /// The traces that `path` means: a file, a run, or the latest in a directory of runs. An empty path stands for the
@@ -36,11 +40,16 @@ struct Observer {
 };
 
 /// Throws InputError, with the path in its message.
-Trace load_trace(const std::string& path, Observer* observer = nullptr);
+Trace load_trace(const std::string& path, Observer* observer = nullptr, const OnRead& on_read = {});
 
 /// Loads each trace that `path` means, in order of their processes' start. One that cannot be read is named on
 /// stderr, unless none can, which throws InputError.
 std::vector<Trace> load_traces(const std::string& path);
+std::vector<Trace> load_traces(const std::vector<std::string>& paths, const OnRead& on_read);
+
+/// Orders the failures of a job by time. A create that never returned, for no known cause, comes after the rest: most
+/// often it was waiting for the rank that failed.
+std::pair<bool, uint64_t> precedence(const Verdict& verdict);
 
 /// What a reader must know about the trace's completeness, a sentence each.
 std::vector<std::string> caveats(const Trace& trace);

@@ -1,5 +1,7 @@
 #include "tools/dump/dump.hpp"
 
+#include <unistd.h>
+
 #include "tools/dump/printer.hpp"
 
 namespace cuguard {
@@ -59,7 +61,12 @@ void Printer::flush(bool now) {
 }
 
 int dump(const DumpOptions& options) {
-    const std::unique_ptr<Printer> printer = options.format == "jsonl" ? jsonl_printer() : text_printer();
+    const bool binary = options.format == "perfetto";
+    if (binary && isatty(STDOUT_FILENO) != 0)
+        throw InputError("Perfetto's format is binary; add `> run.pftrace`, and open that file in ui.perfetto.dev");
+    const std::unique_ptr<Printer> printer = binary                      ? perfetto_printer()
+                                             : options.format == "jsonl" ? jsonl_printer()
+                                                                         : text_printer();
     bool any = false;
     for (const std::string& path : find_traces(options.path)) {
         OuterFirst order(*printer);

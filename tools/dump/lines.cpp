@@ -3,7 +3,6 @@
 
 #include "tools/dump/printer.hpp"
 #include "tools/json.hpp"
-#include "tools/names.hpp"
 #include "tracer/calls/status.hpp"
 #include "tracer/text.hpp"
 
@@ -12,25 +11,6 @@ namespace {
 
 constexpr std::pair<Call::Flag, std::string_view> marks[] = {
     {Call::retried, "retried"}, {Call::refused, "refused"}, {Call::injected, "injected"}};
-
-/// Works out each stack's origin once.
-class Origins {
-public:
-    explicit Origins(std::string (*encode)(const std::string&)) : encode_(encode) {}
-
-    const std::string& of(const Call& call, const State& state) {
-        const auto [entry, added] = known_.try_emplace(call.stack);
-        if (added && call.stack != 0)
-            entry.value() = encode_(printable(origin_of(state, state.stack(call.stack), namer_)));
-        return entry->second;
-    }
-    void clear() { known_.clear(); }
-
-private:
-    std::string (*encode_)(const std::string&);
-    FrameNamer namer_ = make_namer();
-    tsl::robin_map<uint32_t, std::string> known_;
-};
 
 class Text final : public Printer {
     void call(const Call& call, const State& state) override {

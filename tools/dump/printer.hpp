@@ -5,9 +5,30 @@
 
 #include <memory>
 
+#include "tools/names.hpp"
 #include "tools/traces.hpp"
+#include "tracer/text.hpp"
 
 namespace cuguard {
+
+/// Works out each stack's origin once.
+class Origins {
+public:
+    explicit Origins(std::string (*encode)(const std::string&)) : encode_(encode) {}
+
+    const std::string& of(const Call& call, const State& state) {
+        const auto [entry, added] = known_.try_emplace(call.stack);
+        if (added && call.stack != 0)
+            entry.value() = encode_(printable(origin_of(state, state.stack(call.stack), namer_)));
+        return entry->second;
+    }
+    void clear() { known_.clear(); }
+
+private:
+    std::string (*encode_)(const std::string&);
+    FrameNamer namer_ = make_namer();
+    tsl::robin_map<uint32_t, std::string> known_;
+};
 
 class Printer {
 public:
@@ -27,6 +48,7 @@ protected:
     void print(const Format& format, Arguments&&... arguments) {
         fmt::format_to(fmt::appender(buffer_), format, std::forward<Arguments>(arguments)...);
     }
+    void append(std::string_view bytes) { buffer_.append(bytes); }
 
 private:
     fmt::memory_buffer buffer_;
@@ -34,5 +56,6 @@ private:
 
 std::unique_ptr<Printer> text_printer();
 std::unique_ptr<Printer> jsonl_printer();
+std::unique_ptr<Printer> perfetto_printer();
 
 }  // namespace cuguard

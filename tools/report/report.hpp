@@ -1,6 +1,7 @@
 // `cuguard report`: explains a trace or a run.
 #pragma once
 
+#include <optional>
 #include <string>
 
 namespace cuguard {
@@ -8,6 +9,8 @@ namespace cuguard {
 struct ReportOptions {
     std::string path;
     bool json = false;
+    bool all = false;
+    std::optional<std::string> html;
 };
 
 int report(const ReportOptions& options);

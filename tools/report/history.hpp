@@ -1,0 +1,82 @@
+// A process's memory over time and its calls, cut down to what a page can show.
+#pragma once
+
+#include "tools/traces.hpp"
+
+namespace cuguard {
+
+/// One GPU's memory, from this time until the next point's.
+struct Point {
+    Ticks time = 0;
+    uint64_t live = 0;    ///< all allocations
+    uint64_t inside = 0;  ///< of those, the ones that libraries made inside creates
+    uint64_t hidden = 0;  ///< what handles cost beyond that
+    uint64_t rest = 0;    ///< the ledger's remainder
+
+    auto level() const { return std::tie(live, hidden, inside, rest); }
+};
+
+/// Keeps the highest, the lowest and the last point of each stretch, so that no peak is lost. A stretch ends after so
+/// many points or so much time, whichever comes first: both a burst and a long quiet keep their shape.
+class Series {
+public:
+    Series(uint64_t most_points, Ticks longest) : most_points_(most_points), longest_(longest) {}
+
+    void add(const Point& point);
+    /// Closes the stretch that is open.
+    void flush();
+
+    std::vector<Point> points;
+    bool thinned = false;
+
+private:
+    struct Numbered {
+        Point point;
+        uint64_t number = 0;
+    };
+
+    uint64_t most_points_;
+    Ticks longest_;
+    uint64_t count_ = 0;
+    Ticks began_ = 0;
+    Numbered high_, low_, last_;
+};
+
+class History final : public Observer {
+public:
+    struct Budget {
+        size_t stretches;  ///< for each GPU, by time and again by count
+        size_t calls;
+    };
+    struct Entry {
+        Call call;
+        uint64_t live = 0;  ///< on all GPUs, afterwards
+    };
+
+    /// Reads `trace` again, now knowing its length, its peaks and its failures.
+    History(const Trace& trace, Budget budget, const OnRead& on_read);
+
+    Ticks start = 0;
+    std::map<int, Series> gpus;
+    /// By start. If they are too many: the first, the last, those that set a peak, failures and creates.
+    std::vector<Entry> calls;
+    std::vector<Note> interventions;
+
+private:
+    void begin(const State& state) override;
+    void see(const Event& event, const State& state) override;
+    void sample(Ticks time, const Ledger& ledger, bool libraries_changed);
+    bool is_kept(const Call& call, uint64_t number);
+
+    const State& whole_;
+    Budget budget_;
+    uint64_t skipped_ = 0;  ///< calls before the first that was read
+    size_t failures_ = 0;
+    size_t creates_ = 0;
+    std::vector<Ticks> landmarks_;
+    std::vector<uint32_t> library_sites_;
+    size_t sites_seen_ = 0;
+    std::vector<Point> latest_;  ///< by GPU
+};
+
+}  // namespace cuguard
