@@ -85,7 +85,7 @@ def test_one_screen_has_the_verdict_the_parts_and_the_sites(guard, tmp_path):
     assert len(lines) <= 24
 
 
-@pytest.mark.parametrize(("build", "mark"), [("c", "// plain C"), ("c++-O2", "// C++")])
+@pytest.mark.parametrize(("build", "mark"), [("c", "// plain C"), ("c++", "// C++"), ("c++-O2", "// C++")])
 def test_a_program_with_debug_information_has_its_function_file_and_line_named(guard, build, mark):
     line = line_with(mark, ROOT / "tests/hosts/fill.c")
     text = text_of(guard.run([HOSTS / f"fill-{build}"]))

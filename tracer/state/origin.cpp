@@ -53,8 +53,13 @@ std::string origin_of(const State& state, const Stack& stack, const FrameNamer& 
     for (const NativeFrame& frame : stack.native) {
         const std::string_view path = state.module_path(frame.module);
         if (is_system_module(path)) continue;
-        if (framework_of(path) == nullptr) return describe(state, frame, namer);
-        if (in_framework == nullptr) in_framework = &frame;
+        if (framework_of(path) == nullptr) {
+            // In C++, cudaMalloc and its kin are templates that are compiled into the program.
+            std::string name = describe(state, frame, namer);
+            if (!name.starts_with("cudaError cuda")) return name;
+        } else if (in_framework == nullptr) {
+            in_framework = &frame;
+        }
     }
     if (in_framework == nullptr) return {};
     // One of a framework's worker threads.
