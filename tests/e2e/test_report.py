@@ -61,6 +61,20 @@ def test_what_a_library_keeps_after_its_handle_is_still_its_own(guard):
     assert peak == {"Allocations": 1000, "cuDNN handles": 512, "Context and other processes": 311}
 
 
+def peak_then_destroy_a_handle():
+    cuda = open_driver()
+    cudnn = Library("libcudnn.so.9")
+    allocate(cuda, 1000)
+    assert cudnn.cudnnDestroy(cudnn.get("cudnnCreate")) == 0
+    cuda.get("cuMemGetInfo_v2", None)
+
+
+def test_what_a_handle_of_the_peak_leaves_behind_is_not_counted_twice(guard):
+    job = guard.run(peak_then_destroy_a_handle, card="6gb,inner-visible=no").ok()
+    peak = parts_of(job.process["gpus"][0]["at_peak"])
+    assert peak == {"Allocations": 1000, "cuDNN handles": 520, "Context and other processes": 311}
+
+
 def fail_with_managed_memory():
     cuda = open_driver()
     cuda.get("cuMemAllocManaged", 8000 * MiB, 1)

@@ -83,7 +83,12 @@ void Ledger::take_reading(int device, uint64_t total, uint64_t free) {
     card.total = total;
     if (free == Memory::unknown) return;
     card.remainder = less(total, free + card.live_bytes + card.hidden_handle_bytes);
-    if (card.live_bytes == card.peak_bytes) card.remainder_at_peak = card.remainder;
+    if (card.live_bytes != card.peak_bytes || card.remainder_at_peak == card.remainder) return;
+    // What a destroyed handle left behind is now in the remainder, but the peak has it in that handle's cost.
+    const auto lost_handles = [&](const Site& site) {
+        return site.handles && site.device == device && at_peak(site).count > site.live.count;
+    };
+    if (std::ranges::none_of(sites, lost_handles)) card.remainder_at_peak = card.remainder;
 }
 
 void Ledger::allocate(const Call& call) {
