@@ -7,6 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from hosts.sim_api import python_command
 
 ROOT = Path(__file__).parents[1]
@@ -21,7 +22,11 @@ MiB = 1 << 20
 @functools.cache
 def environment(name):
     """The prefix of one of scripts/envs, which is installed if need be."""
-    return Path(subprocess.check_output([ROOT / "scripts/deps", name], text=True).strip())
+    result = subprocess.run([ROOT / "scripts/deps", name], stdout=subprocess.PIPE, text=True)
+    if result.returncode == 3:
+        pytest.skip(f"the '{name}' environment needs a conda tool")
+    result.check_returncode()
+    return Path(result.stdout.strip())
 
 
 def words(command):

@@ -91,7 +91,9 @@ int dispatch(int argc, char** argv) {
     CLI::App app("Says why a cuDNN or cuBLAS handle could not be created and, on request, prevents it.", "cuguard");
     app.set_version_flag("-V,--version", "cuguard " CUGUARD_VERSION);
     app.require_subcommand(0, 1);
+#if CLI11_VERSION_MAJOR * 100 + CLI11_VERSION_MINOR >= 206
     app.get_formatter()->enable_footer_formatting(false);
+#endif
     app.footer("Start with: cuguard run -- python train.py");
     const Command commands[] = {add_run(app, {argv, argv + argc}), add_report(app), add_dump(app)};
 
