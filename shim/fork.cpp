@@ -20,7 +20,8 @@ struct alignas(64) Counter {
 constinit Counter counters[16];
 constinit std::atomic<unsigned> next_counter = 0;
 constinit std::atomic<int> forks = 0;
-constinit void (*abandon_parent)() = nullptr;
+using Handler = void (*)();
+constinit Handler abandon_parent = nullptr;
 
 struct Own {
     Counter* counter;

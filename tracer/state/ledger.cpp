@@ -181,7 +181,11 @@ void Ledger::free(Space space, uint64_t object, Ticks started) {
         --allocation.overtaken;
     } else if (--allocation.references == 0) {
         credit(object, allocation);
+#ifdef TSL_RH_VERSION_MAJOR
         from->erase_fast(entry);
+#else  // Debian 12 has a robin-map from before both
+        from->erase(entry->first);
+#endif
     }
 }
 
