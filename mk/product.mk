@@ -44,7 +44,7 @@ $(BUILD)/obj/tools/main.o: CXXFLAGS += -Os
 
 $(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(SIM_CLIENT_OBJECTS) $(TRACER) $(BUNDLED)/libdw.so.1
 	$(call step,LINK)
-	$Q$(CXX) $^ -o $@ $(SEALED) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/cuguard/deps',-rpath-link,$(BUNDLED) \
+	$Q$(CXX) $^ $(BUNDLED)/libelf.so.1 -o $@ $(SEALED) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/cuguard/deps',-rpath-link,$(BUNDLED) \
 	    $(SYSTEM_LIBS)
 
 # libdw and what it needs beyond glibc travel with the command.

@@ -8,6 +8,7 @@
 #include "tracer/calls/status.hpp"
 #include "tracer/diagnosis/verdict.hpp"
 #include "tracer/libraries.hpp"
+#include "tracer/retention.hpp"
 #include "tracer/text.hpp"
 
 namespace cuguard::shim {
@@ -25,7 +26,11 @@ void tell(Recorder& recorder, const std::vector<Verdict>& verdicts) {
     if (verdicts.empty() || !session.log.wants(LogLevel::warn)) return;
     std::vector<std::string> lines;
     for (const Verdict& verdict : verdicts) std::ranges::move(lines_of(verdict), std::back_inserter(lines));
-    if (!session.directory.empty()) lines.push_back("details: cuguard report " + shell_quoted(session.directory));
+    if (!session.directory.empty()) {
+        const std::string kept =
+            keep_traces(session.settings, session.log, session.directory, std::to_string(session.pid));
+        lines.push_back("details: cuguard report " + shell_quoted(kept));
+    }
     session.log.write(LogLevel::warn, lines);
     for (const Verdict& verdict : verdicts) recorder.note(Note{"told"}.add("cause", verdict.cause));
 }

@@ -11,6 +11,7 @@
 #include "shim/prevention/switches.hpp"
 #include "shim/startup.hpp"
 #include "tracer/machine/machine.hpp"
+#include "tracer/retention.hpp"
 #include "tracer/runs.hpp"
 #include "tracer/text.hpp"
 
@@ -48,6 +49,8 @@ void on_process_exit(int status, void* /*argument*/) {
     current->exiting = true;
     current->store.record_ending(status & 0xff);
     quietly([&] { explain_ending(*current, status & 0xff); });
+    if ((status & 0xff) == 0) return;
+    quietly([&] { keep_traces(current->settings, current->log, current->directory, std::to_string(current->pid)); });
 }
 
 void on_thread_exit(void* /*value*/) {

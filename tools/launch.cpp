@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 #include <ctime>
+#include <random>
 
 #include "tools/sim/select.hpp"
 #include "tracer/runs.hpp"
@@ -76,6 +77,19 @@ std::string begin_run(const Settings& settings) {
     const auto salt = std::chrono::steady_clock::now().time_since_epoch().count() % 0x10000;
     const std::string name = fmt::format("{}-{}-{:04x}", date, getpid(), salt);
     setenv(internal_variable::run, name.c_str(), 1);
+    unsetenv(part_variable);
+    return run_directory(settings, name);
+}
+
+std::string join_run(const Settings& settings) {
+    const std::string name = given_run();
+    if (name.empty()) return begin_run(settings);
+    setenv(internal_variable::run, name.c_str(), 1);
+    // A part within a part is its enclosing one's too.
+    const char* enclosing = environment_value(part_variable);
+    const std::string part = fmt::format("{}{}p{:08x}", enclosing != nullptr ? enclosing : "",
+                                         enclosing != nullptr ? "-" : "", std::random_device{}());
+    setenv(part_variable, part.c_str(), 1);
     return run_directory(settings, name);
 }
 

@@ -24,6 +24,9 @@ void preload_shim();
 /// Names a new run in the environment, and returns the directory that its processes will make for their traces.
 std::string begin_run(const Settings& settings);
 
+/// As begin_run, unless the environment gives a run that this is a part of, such as a rank's job.
+std::string join_run(const Settings& settings);
+
 /// Selects the simulated card, and says so on stderr.
 void use_simulated_card(const std::string& card);
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "tracer/retention.hpp"
 #include "tracer/system.hpp"
 #include "tracer/text.hpp"
 #include "tracer/trace/format.hpp"
@@ -16,6 +17,44 @@ namespace {
 
 [[noreturn]] void fail(std::string_view what, std::string_view path) {
     throw InputError(fmt::format("cannot {} {}: {}", what, printable(path), error_text(errno)));
+}
+
+std::string_view variable(std::string_view name) {
+    const char* value = environment_value(name);
+    return value != nullptr ? value : "";
+}
+
+bool readable_by_all() { return is_one_of(lowercase(trim(variable(readable_variable))), "1 true yes on"); }
+
+uint32_t digest(const std::string& text) { return static_cast<uint32_t>(std::hash<std::string>{}(text)); }
+
+/// Stands for this host and pid namespace.
+std::string site() {
+    char host[256] = {};
+    gethostname(host, sizeof host - 1);
+    return fmt::format("-h{:08x}-", digest(host + read_link("/proc/self/ns/pid")));
+}
+
+/// The launcher that spans most of the job comes first: mpirun makes Slurm steps only on other nodes than its own, and
+/// either may start a torchrun on each node.
+std::string launched_run() {
+    if (!variable("OMPI_COMM_WORLD_RANK").empty() && !variable("PMIX_NAMESPACE").empty()) {
+        // The namespace alone is soon used again.
+        return fmt::format("mpirun-{:08x}", digest(fmt::format("{} {}", variable("PMIX_NAMESPACE"),
+                                                               variable("OMPI_MCA_orte_precondition_transports"))));
+    }
+    if (parse_integer<int32_t>(variable("SLURM_STEP_ID")).value_or(-1) >= 0 && variable("SLURM_PTY_PORT").empty()) {
+        // That leaves out the shell of salloc or srun --pty, where each command is a run. A requeued job keeps its id.
+        const std::string_view restart = variable("SLURM_RESTART_COUNT");
+        return fmt::format("slurm-{}.{}{}{}", variable("SLURM_JOB_ID"), variable("SLURM_STEP_ID"),
+                           restart.empty() ? "" : "-restart", restart);
+    }
+    // It is DIRECTORY/attempt_N/RANK/error.json, and DIRECTORY is new for each torchrun, unlike its default id.
+    const std::string_view errors = variable("TORCHELASTIC_ERROR_FILE");
+    if (const size_t attempt = errors.rfind("/attempt_"); attempt != errors.npos) {
+        return fmt::format("torchrun-{:08x}", digest(std::string(errors.substr(0, attempt))));
+    }
+    return {};
 }
 
 void make_directories(const std::string& path) {
@@ -59,9 +98,14 @@ bool is_private_directory(const std::string& path) {
            (status.st_mode & 077) == 0;
 }
 
+std::string given_run() {
+    const std::string_view named = variable(internal_variable::run);
+    const std::string name = named.empty() ? launched_run() : std::string(named);
+    return name.empty() ? name : tame(name, 128);
+}
+
 std::string run_name() {
-    const char* given = environment_value(internal_variable::run);
-    if (given != nullptr && *given != '\0') return tame(given, 128);
+    if (std::string given = given_run(); !given.empty()) return given;
     pid_t root = getpid();
     ProcessStatus status = process_status(root).value_or(ProcessStatus{});
     while (status.parent > 0 && preloads_cuguard(status.parent)) {
@@ -83,22 +127,34 @@ std::string make_run_directory(const Settings& settings, const std::string& name
         throw InputError(fmt::format("{} is not a private directory of this user", printable(output)));
     }
     std::string run = run_directory(settings, name);
-    if (mkdir(run.c_str(), 0700) != 0 && errno != EEXIST) fail("make", run);
+    if (mkdir(run.c_str(), 0700) != 0) {
+        if (errno != EEXIST) fail("make", run);
+    } else if (settings.output.empty()) {
+        prune_runs(output);
+    } else if (readable_by_all()) {
+        chmod(run.c_str(), 0755);
+    }
     return run;
 }
 
 std::string make_trace_file(const std::string& run_directory, std::string_view program) {
-    std::string path = fmt::format("{}/{}-{}-XXXXXX{}", run_directory, tame(program, 32), getpid(), format::extension);
+    const std::string_view part = variable(part_variable);
+    std::string path = fmt::format("{}/{}-{}{}{}XXXXXX{}", run_directory, tame(program, 32), getpid(), site(),
+                                   part.empty() ? "" : tame(part, 128) + "-", format::extension);
     const Descriptor file(mkostemps(path.data(), format::extension.size(), O_CLOEXEC));
     if (!file) fail("write in", run_directory);
+    if (readable_by_all()) fchmod(file.get(), 0644);
     return path;
 }
 
-std::vector<std::string> traces_in(const std::string& directory) {
+bool is_written_here(std::string_view trace) { return contains(file_name(trace), site()); }
+
+std::vector<std::string> traces_in(const std::string& directory, std::string_view part) {
+    const std::string mark = part.empty() ? "" : fmt::format("-{}-", part);
     std::vector<std::string> paths;
     for (const std::string& name : list_directory(directory)) {
         // "._x" is what macOS adds to an archive.
-        if (name.ends_with(format::extension) && !name.starts_with("._"))
+        if (name.ends_with(format::extension) && !name.starts_with("._") && contains(name, mark))
             paths.emplace_back(directory).append("/").append(name);
     }
     return paths;

@@ -97,8 +97,8 @@ constexpr Setting table[] = {
 bool is_known(Text name) {
     using namespace internal_variable;
     // CUGUARD_DEPS_DIR belongs to the build.
-    return name == run || name == changed || name == warned || name.starts_with(card) || name == "CUGUARD_DEPS_DIR" ||
-           std::ranges::count(table, name, &Setting::variable) > 0;
+    return name.starts_with(run) || name == changed || name == warned || name.starts_with(card) ||
+           name == "CUGUARD_DEPS_DIR" || std::ranges::count(table, name, &Setting::variable) > 0;
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include "tools/traces.hpp"
 #include "tracer/diagnosis/verdict.hpp"
 #include "tracer/log.hpp"
+#include "tracer/retention.hpp"
 #include "tracer/runs.hpp"
 #include "tracer/text.hpp"
 
@@ -18,9 +19,15 @@ namespace {
 
 using format::Header;
 
+/// Other ranks' traces are for their own parents to look after.
+std::string_view own_part() {
+    const char* part = environment_value(part_variable);
+    return part != nullptr ? part : "";
+}
+
 /// Lets `change` alter each trace's header, of which the given bytes are then written back if it says so.
 void update_headers(const std::string& directory, size_t offset, size_t length, auto change) {
-    for (const std::string& path : traces_in(directory)) {
+    for (const std::string& path : traces_in(directory, own_part())) {
         const Descriptor file(open(path.c_str(), O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
         Header header{};
         if (pread(file.get(), &header, sizeof header, 0) != sizeof header || header.magic != format::magic) continue;
@@ -42,6 +49,8 @@ void record_ending(const std::string& directory, const Outcome& outcome) {
 
 }  // namespace
 
+bool left_traces(const std::string& directory) { return !traces_in(directory, own_part()).empty(); }
+
 void record_interrupt(const std::string& directory) {
     update_headers(directory, offsetof(Header, interrupts), sizeof(Header::interrupts),
                    [](Header& header) { return ++header.interrupts != 0; });
@@ -49,9 +58,12 @@ void record_interrupt(const std::string& directory) {
 
 void explain_run(const Settings& settings, const std::string& directory, const Outcome& outcome) {
     record_ending(directory, outcome);
-    if (outcome.status == 0 || settings.log == LogLevel::off || traces_in(directory).empty()) return;
+    if (outcome.status == 0) return;
+    const Log log(settings, outcome.pid);
+    const std::string kept = keep_traces(settings, log, directory, own_part());
+    if (settings.log == LogLevel::off || !left_traces(directory)) return;
 
-    const std::vector<Trace> traces = load_traces(directory);
+    const std::vector<Trace> traces = load_traces(traces_in(directory, own_part()), {});
     const FrameNamer namer = make_namer();
     std::set<std::string> told;
     std::vector<Verdict> verdicts;
@@ -69,8 +81,8 @@ void explain_run(const Settings& settings, const std::string& directory, const O
             std::ranges::move(lines_of(verdict), std::back_inserter(lines));
     }
     if (lines.empty()) return;
-    lines.push_back("details: cuguard report " + shell_quoted(directory));
-    Log(settings, outcome.pid).write(LogLevel::warn, lines);
+    lines.push_back("details: cuguard report " + shell_quoted(kept));
+    log.write(LogLevel::warn, lines);
 }
 
 }  // namespace cuguard

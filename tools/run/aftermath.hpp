@@ -6,6 +6,9 @@
 
 namespace cuguard {
 
+/// Whether any process that the command started has called CUDA under the library.
+bool left_traces(const std::string& directory);
+
 /// Tells the run's processes, through their traces, to stop waiting for memory. Python acts on Ctrl-C only in its
 /// main thread, which may be waiting for the very thread that waits.
 void record_interrupt(const std::string& directory);

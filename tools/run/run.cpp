@@ -8,23 +8,16 @@
 #include <csignal>
 
 #include "tools/run/aftermath.hpp"
+#include "tools/run/boundary.hpp"
+#include "tools/run/program.hpp"
 #include "tools/run/supervise.hpp"
+#include "tracer/log.hpp"
 #include "tracer/runs.hpp"
 #include "tracer/system.hpp"
 #include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {
-
-[[noreturn]] void execute(const std::vector<std::string>& command) {
-    std::vector<char*> arguments(command.size() + 1);
-    std::ranges::transform(command, arguments.begin(),
-                           [](const std::string& word) { return const_cast<char*>(word.c_str()); });
-    execvp(arguments[0], arguments.data());
-    const int error = errno;
-    std::fprintf(stderr, "cuguard: cannot run %s: %s\n", shell_quoted(command[0]).c_str(), error_text(error).c_str());
-    _exit(error == ENOENT ? not_found : cannot_execute);
-}
 
 /// Ends as the command did, so that a shell or a scheduler sees no difference.
 int end_like(int status) {
@@ -40,20 +33,39 @@ int end_like(int status) {
 
 }  // namespace
 
+[[noreturn]] void execute(const std::vector<std::string>& command) {
+    std::vector<char*> arguments(command.size() + 1);
+    std::ranges::transform(command, arguments.begin(),
+                           [](const std::string& word) { return const_cast<char*>(word.c_str()); });
+    execvp(arguments[0], arguments.data());
+    const int error = errno;
+    std::fprintf(stderr, "cuguard: cannot run %s: %s\n", shell_quoted(command[0]).c_str(), error_text(error).c_str());
+    _exit(error == ENOENT ? not_found : cannot_execute);
+}
+
 int run(const RunOptions& options) {
     const Settings settings = export_settings(options.settings);
     if (options.card) use_simulated_card(*options.card);
+    const Log log(settings, getpid());
+    const std::optional<Obstacle> obstacle = obstacle_in(options.command[0]);
     try {
-        preload_shim();
+        if (!obstacle || !obstacle->chokes) preload_shim();
     } catch (const InputError& error) {
         std::fprintf(stderr, "cuguard: %s; the command runs without cuguard\n", error.what());
     }
-    const std::string directory = begin_run(settings);
+    const auto name_boundary = [&] {
+        if (const auto advice = boundary_in(options.command)) log.write(LogLevel::warn, *advice);
+    };
+    // docker is static and sudo is setuid, but for them there is better to say.
+    if (obstacle && !boundary_in(options.command)) log.write(LogLevel::warn, obstacle->explanation);
+    const std::string directory = join_run(settings);
+    if (options.exec && settings.fix) name_boundary();
     if (options.exec) execute(options.command);
 
     const Outcome outcome = supervise([&] { execute(options.command); }, [&] { record_interrupt(directory); });
     try {
         explain_run(settings, directory, outcome);
+        if ((settings.fix || outcome.status != 0) && !left_traces(directory)) name_boundary();
     } catch (const std::exception& error) {
         std::fprintf(stderr, "cuguard: %s\n", error.what());
     }

@@ -20,6 +20,9 @@ struct RunOptions {
     std::vector<std::string> command;
 };
 
+/// Becomes the command, or says why not and exits as env(1) does.
+[[noreturn]] void execute(const std::vector<std::string>& command);
+
 /// Returns the command's status, or dies of the command's signal.
 int run(const RunOptions& options);
 
