@@ -28,6 +28,7 @@ include tools/sim/sim.mk
 include mk/product.mk
 include mk/test.mk
 include mk/report.mk
+include mk/package.mk
 include mk/lint.mk
 
 clean:

@@ -3,7 +3,10 @@
 
 #include <CLI/CLI.hpp>
 
+#include "tools/container/container.hpp"
 #include "tools/dump/dump.hpp"
+#include "tools/jupyter/jupyter.hpp"
+#include "tools/manual/manual.hpp"
 #include "tools/report/report.hpp"
 #include "tools/run/run.hpp"
 #include "tools/sim/card.hpp"
@@ -44,6 +47,18 @@ void add_path(CLI::App& app, std::string& path) {
         ->type_name("");
 }
 
+/// Returns what gives the command's words, once parsed.
+auto add_command(CLI::App& app, std::span<char*> arguments, const std::string& help) {
+    const CLI::Option* command =
+        app.add_option_function<std::vector<std::string>>("CMD", [](const auto&) {}, help)->type_name("");
+    app.positionals_at_end();
+    // CLI11 takes a word such as [a,b] for a list, so it only counts the words.
+    return [=, &app] {
+        return std::vector<std::string>(arguments.end() - std::ranges::count(app.parse_order(), command),
+                                        arguments.end());
+    };
+}
+
 Command add_run(CLI::App& parent, std::span<char*> arguments) {
     const auto options = std::make_shared<RunOptions>();
     CLI::App* app = parent.add_subcommand("run", "Run a command under cuguard");
@@ -52,15 +67,12 @@ Command add_run(CLI::App& parent, std::span<char*> arguments) {
     app->add_option("--sim", options->card,
                     "Run on a simulated card, such as 6gb; --sim help lists the presets and keys")
         ->type_name("CARD");
-    const CLI::Option* command =
-        app->add_option("CMD", options->command, "The command and its arguments")->type_name("");
-    app->positionals_at_end();
+    const auto command = add_command(*app, arguments, "The command and its arguments");
     app->footer(
         "Examples:\n  cuguard run -- python train.py\n  cuguard run --fix -- python train.py\n\n"
         "Exits as the command does; 125 if cuguard fails, 126 if the command cannot run, 127 if it is not found.");
     const auto action = [=] {
-        // CLI11 takes a word such as [a,b] for a list, so it only counts the command's words.
-        options->command.assign(arguments.end() - std::ranges::count(app->parse_order(), command), arguments.end());
+        options->command = command();
         if (options->card && lowercase(*options->card) == "help") return fmt::print("{}", sim::card_help()), 0;
         if (options->command.empty()) throw InputError("name a command, as in: cuguard run -- python train.py");
         return run(*options);
@@ -87,6 +99,64 @@ Command add_dump(CLI::App& parent) {
     return {app, [options] { return dump(*options); }};
 }
 
+Command add_container(CLI::App& parent, std::span<char*> arguments) {
+    const auto options = std::make_shared<RunOptions>();
+    CLI::App* app = parent.add_subcommand("container", "Run a container under cuguard, keeping its image's entrypoint");
+    add_setting_flags(*app, options->settings);
+    app->add_option("--sim", options->card, "Run on a simulated card")->type_name("CARD");
+    const auto command = add_command(*app, arguments, "A whole `docker run` or `podman run` command");
+    app->footer("Example:\n  cuguard container --fix -- docker run --gpus all IMAGE");
+    const auto action = [=]() -> int {
+        options->command = command();
+        run_container(*options);
+    };
+    return {app, action, run_failed};
+}
+
+Command add_jupyter(CLI::App& parent) {
+    const auto options = std::make_shared<JupyterOptions>();
+    CLI::App* app = parent.add_subcommand("jupyter", "Add a Jupyter kernel that runs under cuguard");
+    add_setting_flags(*app, options->settings);
+    app->add_option("--sim", options->card, "Run the kernel on a simulated card")->type_name("CARD");
+    app->add_option("--python", options->python, "The kernel's interpreter. Default: python3")->type_name("EXE");
+    app->add_option("--name", options->name, "The kernel's name. Default: cuguard")->type_name("NAME");
+    return {app, [options] { return add_kernel(*options); }};
+}
+
+std::vector<CommandHelp> describe_commands(const CLI::App& parent) {
+    std::vector<CommandHelp> commands;
+    for (const CLI::App* app : parent.get_subcommands({})) {
+        CommandHelp& command = commands.emplace_back(app->get_name(), app->get_description(), app->get_footer());
+        for (const CLI::Option* option : app->get_options()) {
+            // A value with choices is shown as TEXT:{a,b}.
+            const std::string type = option->get_expected_max() > 0 ? option->get_type_name() : "";
+            OptionHelp help{{}, type.substr(type.find(':') + 1), option->get_description()};
+            for (const std::string& name : option->get_snames()) help.names.push_back("-" + name);
+            for (const std::string& name : option->get_lnames()) help.names.push_back("--" + name);
+            if (help.names.empty()) help.names.push_back(option->get_name());
+            command.options.push_back(help);
+        }
+    }
+    return commands;
+}
+
+Command add_manual(CLI::App& parent) {
+    const auto action = [&parent] {
+        return fmt::print("{}", manual_page(parent.get_description(), describe_commands(parent))), 0;
+    };
+    return {parent.add_subcommand("manual", "Print the manual page, for `man -l -`"), action};
+}
+
+Command add_completion(CLI::App& parent) {
+    const auto shell = std::make_shared<std::string>();
+    CLI::App* app = parent.add_subcommand("completion", "Print a shell's completion script");
+    app->add_option("SHELL", *shell, "The shell")
+        ->required()
+        ->transform(CLI::IsMember({"bash", "zsh", "fish"}, CLI::ignore_case));
+    return {app,
+            [&parent, shell] { return fmt::print("{}", completion_script(*shell, describe_commands(parent))), 0; }};
+}
+
 int dispatch(int argc, char** argv) {
     CLI::App app("Says why a cuDNN or cuBLAS handle could not be created and, on request, prevents it.", "cuguard");
     app.set_version_flag("-V,--version", "cuguard " CUGUARD_VERSION);
@@ -95,7 +165,11 @@ int dispatch(int argc, char** argv) {
     app.get_formatter()->enable_footer_formatting(false);
 #endif
     app.footer("Start with: cuguard run -- python train.py");
-    const Command commands[] = {add_run(app, {argv, argv + argc}), add_report(app), add_dump(app)};
+    const std::span arguments(argv, argc);
+    const Command commands[] = {
+        add_run(app, arguments), add_report(app), add_dump(app),       add_container(app, arguments),
+        add_jupyter(app),        add_manual(app), add_completion(app),
+    };
 
     const auto chosen = [&] {
         return std::ranges::find_if(commands, [](const Command& c) { return c.app->parsed(); });
