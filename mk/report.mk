@@ -1,4 +1,4 @@
-# The page that `report --html` writes, which is built into the command. Without conda, name plotly.js yourself:
+# The page that `report --html` writes, which is built into the command. To use another plotly.js:
 # `make PLOTLY_JS=.../site-packages/plotly/package_data/plotly.min.js`, from `pip install plotly`.
 
 PAGE := $(BUILD)/obj/tools/report/page/assets.o
@@ -13,7 +13,7 @@ $(PAGE): $(wildcard tools/report/page/*) $(BUILD)/gen/plotly.min.js
 
 $(BUILD)/gen/plotly.min.js: $(or $(PLOTLY_JS),scripts/envs/charts.txt)
 	$(call step,COPY)
-	$Qcp $(or $(PLOTLY_JS),"$$(scripts/deps charts)"/lib/python3.12/site-packages/plotly/package_data/plotly.min.js) $@ || \
+	$Qcp $(or $(PLOTLY_JS),"$$(scripts/deps charts)"/lib/python3.??/site-packages/plotly/package_data/plotly.min.js) $@ || \
 	    { echo 'Name the file with PLOTLY_JS=.../plotly.min.js; `pip install plotly` has one.' >&2; exit 1; }
 
 $(PLOTLY_LICENSE): tools/report/page/plotly.LICENSE

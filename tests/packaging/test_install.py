@@ -33,6 +33,7 @@ def check_demo(prefix, tmp_path):
     assert "demo.cpp:" in cuguard("report").stdout  # which took the bundled libunwind and libdw
     cured = cuguard("run", "--sim", "6gb", "--fix", "--", prefix / "lib/cuguard/demo")
     assert (cured.returncode, cured.stdout.splitlines()[-1]) == (0, "The model trains.")
+    assert cuguard("report", "--html", "page.html").returncode == 0
 
 
 def binaries(prefix):

@@ -42,6 +42,7 @@ def test_the_report_of_four_ranks_starts_with_the_one_that_failed(tmp_path, name
     job.verdict("pool-preallocation")
     text = cuguard("report", traces).stdout
     assert re.search(r"rank (\d+)", text)[1] == "2"
+    assert "pool-preallocation" in "".join(text.splitlines()[:6])
 
 
 def test_equal_pids_on_one_volume_do_not_collide(guard):
