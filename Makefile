@@ -15,6 +15,8 @@ MAKEFLAGS += --no-builtin-rules --jobs=$(shell nproc)
 
 ifneq ($(origin CXX),command line)
 ifneq ($(MAKECMDGOALS),clean)
+# Until the toolchain is there, there may be no pkg-config to ask.
+PKG_CONFIG := true
 include $(BUILD)/toolchain.mk
 endif
 endif

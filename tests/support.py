@@ -7,7 +7,6 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import pytest
 from hosts.sim_api import python_command
 
 ROOT = Path(__file__).parents[1]
@@ -24,6 +23,8 @@ def environment(name):
     """The prefix of one of scripts/envs, which is installed if need be."""
     result = subprocess.run([ROOT / "scripts/deps", name], stdout=subprocess.PIPE, text=True)
     if result.returncode == 3:
+        import pytest  # Programs under test import this module too.
+
         pytest.skip(f"the '{name}' environment needs a conda tool")
     result.check_returncode()
     return Path(result.stdout.strip())

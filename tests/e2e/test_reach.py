@@ -26,6 +26,7 @@ def stand_ins(tmp_path):
         ("--fix --exec", "docker run image true", "cuguard container"),
         ("", "docker compose up false", "docs/containers.md"),
         ("--fix", "timeout 60 env A=b sudo true", "sudo /path/to/cuguard run"),
+        ("", "sudo docker run image false", "cuguard container"),
         ("", "ssh host false", "ssh HOST cuguard run"),
         ("", "env -i false", "env -i /path/to/cuguard run"),
         ("", "bash -ec 'cd . && sudo false'", "sudo /path/to/cuguard run"),

@@ -42,7 +42,7 @@ constexpr int deepest_script = 3;
 Advice in_command(Words words, int depth);
 
 Advice never_arrives(std::string_view program, std::string_view way) {
-    return fmt::format("cuguard does not reach what `{}` starts; {}", program, fmt::format(fmt::runtime(way), program));
+    return fmt::format("what `{}` starts runs without cuguard; {}", program, fmt::format(fmt::runtime(way), program));
 }
 
 /// No shell grammar is needed to find the words that start commands, if a few may be missed.
@@ -72,6 +72,8 @@ Advice in_command(Words words, int depth) {
 
     const std::string_view program = file_name(words[0]);
     const Words arguments = words.subspan(1);
+    // In `sudo docker run`, it is the container that cuguard must get into.
+    if (Advice inner = program == "sudo" ? in_command(arguments, depth + 1) : std::nullopt) return inner;
     for (const Boundary& boundary : boundaries) {
         // What comes later belongs to the container's own command.
         const Words first = arguments.first(std::min<size_t>(arguments.size(), 2));
