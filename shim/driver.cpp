@@ -1,18 +1,12 @@
 #include "shim/driver.hpp"
 
-#include <fmt/format.h>
-
 #include "shim/interpose/module.hpp"
 #include "shim/thread.hpp"
 #include "tracer/libraries.hpp"
+#include "tracer/machine/device.hpp"
 
 namespace cuguard::shim {
 namespace {
-
-// CUdevice_attribute
-constexpr int compute_mode = 20;
-constexpr int capability_major = 75;
-constexpr int capability_minor = 76;
 
 template <class Function>
 void load(Function& function, const Module& module, std::initializer_list<std::string_view> names) {
@@ -55,25 +49,7 @@ int Driver::read_memory(uint64_t& free, uint64_t& total) const {
 }
 
 Note Driver::describe(int device) const {
-    uint64_t total = 0;
-    if (total_memory == nullptr || total_memory(&total, device) != 0) return {};
-    Note note{"device"};
-    note.add("device", device).add("total", total);
-    if (char name[256] = {}; device_name != nullptr && device_name(name, sizeof name - 1, device) == 0)
-        note.add("name", name);
-    const auto attribute = [&](int which) {
-        int value = 0;
-        return device_attribute != nullptr && device_attribute(&value, which, device) == 0 ? value : 0;
-    };
-    note.add("capability", attribute(capability_major) * 10 + attribute(capability_minor));
-    note.add("compute_mode", attribute(compute_mode));
-    if (uint8_t bytes[16] = {}; device_uuid != nullptr && device_uuid(bytes, device) == 0) {
-        std::string uuid;
-        for (size_t i = 0; i < sizeof bytes; ++i)
-            uuid += fmt::format("{}{:02x}", i >= 4 && i <= 10 && i % 2 == 0 ? "-" : "", bytes[i]);
-        note.add("uuid", uuid);
-    }
-    return note;
+    return describe_device({total_memory, device_name, device_attribute, device_uuid}, device);
 }
 
 bool Driver::primary_context_is_active(int device) const {

@@ -107,6 +107,7 @@ struct Inquiry {
             Note& note = notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", pid);
             if (holder.bytes) note.add("bytes", *holder.bytes);
             if (pid == getpid()) note.add("self", 1);
+            if (holder.graphics) note.add("graphics", 1);
             if (our_namespace || uses_a_gpu(pid, have_context)) identify(note, pid, holder.graphics);
             if (note.has("name")) explained += holder.bytes.value_or(0);
         }
