@@ -41,6 +41,7 @@ LIBDW := $(call package_libdir,libdw)/libdw.so.1
 all: $(COMMAND)
 
 $(BUILD)/obj/tools/main.o: CXXFLAGS += -Os
+$(BUILD)/obj/tools/doctor/trial.o: tools/doctor/trial.py
 
 $(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(SIM_CLIENT_OBJECTS) $(TRACER) $(BUNDLED)/libdw.so.1
 	$(call step,LINK)

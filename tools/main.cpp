@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 
 #include "tools/container/container.hpp"
+#include "tools/doctor/doctor.hpp"
 #include "tools/dump/dump.hpp"
 #include "tools/jupyter/jupyter.hpp"
 #include "tools/manual/manual.hpp"
@@ -99,6 +100,18 @@ Command add_dump(CLI::App& parent) {
     return {app, [options] { return dump(*options); }};
 }
 
+Command add_doctor(CLI::App& parent) {
+    const auto options = std::make_shared<DoctorOptions>();
+    CLI::App* app = parent.add_subcommand("doctor", "Check a machine or a Python environment before a run");
+    app->add_option("--python", options->python, "Try this interpreter's frameworks and libraries")->type_name("EXE");
+    app->add_flag("--json", options->json, "Print one JSON object");
+    app->add_option("--timeout", options->timeout, "For each trial. Default: " + options->timeout)->type_name("TIME");
+    app->add_option("--sim", options->card, "Use a simulated card, as with run")->type_name("CARD");
+    app->add_option("--trial", options->trial)->group("");
+    app->footer("Exits 0 if a context and handles were made, 1 if they were not, and 2 for unusable input.");
+    return {app, [options] { return doctor(*options); }};
+}
+
 Command add_container(CLI::App& parent, std::span<char*> arguments) {
     const auto options = std::make_shared<RunOptions>();
     CLI::App* app = parent.add_subcommand("container", "Run a container under cuguard, keeping its image's entrypoint");
@@ -128,6 +141,7 @@ std::vector<CommandHelp> describe_commands(const CLI::App& parent) {
     for (const CLI::App* app : parent.get_subcommands({})) {
         CommandHelp& command = commands.emplace_back(app->get_name(), app->get_description(), app->get_footer());
         for (const CLI::Option* option : app->get_options()) {
+            if (option->get_group().empty()) continue;  // hidden
             // A value with choices is shown as TEXT:{a,b}.
             const std::string type = option->get_expected_max() > 0 ? option->get_type_name() : "";
             OptionHelp help{{}, type.substr(type.find(':') + 1), option->get_description()};
@@ -167,8 +181,8 @@ int dispatch(int argc, char** argv) {
     app.footer("Start with: cuguard run -- python train.py");
     const std::span arguments(argv, argc);
     const Command commands[] = {
-        add_run(app, arguments), add_report(app), add_dump(app),       add_container(app, arguments),
-        add_jupyter(app),        add_manual(app), add_completion(app),
+        add_run(app, arguments),       add_report(app),  add_dump(app),   add_doctor(app),
+        add_container(app, arguments), add_jupyter(app), add_manual(app), add_completion(app),
     };
 
     const auto chosen = [&] {

@@ -1,0 +1,274 @@
+#include "tools/doctor/findings.hpp"
+
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <set>
+
+#include "tracer/diagnosis/shortage.hpp"
+#include "tracer/frameworks.hpp"
+#include "tracer/libraries.hpp"
+#include "tracer/machine/machine.hpp"
+#include "tracer/settings.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard {
+namespace {
+
+Json text_of(const Note& note, std::string_view key) {
+    return note.has(key) ? Json(printable(note.text(key))) : Json();
+}
+Json number_of(const Note& note, std::string_view key) { return note.has(key) ? Json(note.number(key)) : Json(); }
+
+void add_note(Json& notes, const std::string& saw, const std::string& fix) {
+    const Json note{{"saw", printable(saw)}, {"fix", printable(fix)}};
+    if (std::ranges::count(notes, note) == 0) notes.push_back(note);
+}
+
+/// What put a library where it is.
+std::string_view source_of(const std::string& path) {
+    const std::string directory(directory_of(path));
+    if (contains(path, "/cuguard/sim/")) return "simulated";
+    if (contains(path, "-packages/")) return "pip";
+    for (std::string_view parent = directory; parent.size() > 1; parent = directory_of(parent)) {
+        if (access(fmt::format("{}/conda-meta", parent).c_str(), F_OK) == 0) return "conda";
+    }
+    const char* search_path = environment_value("LD_LIBRARY_PATH");
+    for (const std::string_view entry : split(search_path != nullptr ? search_path : "", ":;")) {
+        if (real_path(std::string(entry)) == directory) return "LD_LIBRARY_PATH";
+    }
+    return "system";
+}
+
+std::set<std::string> loaded_by(const Trial& trial) {
+    std::set<std::string> paths;
+    for (const Note& file : trial.all("loaded")) {
+        if (gpu_library(file.text("path"))) paths.emplace(file.text("path"));
+    }
+    return paths;
+}
+
+Json libraries_json(const Examination& examination) {
+    std::map<std::string, Json> users;
+    std::vector<std::string> directories;
+    for (const auto& [name, trial] : examination.trials) {
+        for (const std::string& path : loaded_by(trial)) {
+            users[path].push_back(name);
+            if (source_of(path) != "simulated") directories.emplace_back(directory_of(path));
+        }
+    }
+    for (const Note& directory : examination.python.all("directory")) directories.emplace_back(directory.text("path"));
+    for (const Note& copy : probe_copies(directories)) {
+        const std::string found(copy.text("path"));
+        users.try_emplace(printable(gpu_library(real_path(found)) ? real_path(found) : found), Json::array());
+    }
+    Json libraries = Json::array();
+    for (const auto& [path, loaders] : users) {
+        libraries.push_back({{"name", gpu_library(path).value_or(LibraryName{}).stem},
+                             {"path", path},
+                             {"source", source_of(path)},
+                             {"loaded_by", loaders}});
+    }
+    return libraries;
+}
+
+/// A family whose parts come from several directories works only while they happen to be one release.
+void note_scattered_parts(const std::string& name, const Trial& trial, Json& notes) {
+    std::map<std::string, std::set<std::string>> homes;
+    for (const std::string& path : loaded_by(trial)) {
+        const LibraryName library = gpu_library(path).value_or(LibraryName{});
+        homes[fmt::format("{}.so.{}", library.family(), library.major())].emplace(directory_of(path));
+    }
+    for (const auto& [family, directories] : homes) {
+        if (directories.size() < 2) continue;
+        add_note(notes, fmt::format("For {}, parts of {} come from {}.", name, family, fmt::join(directories, " and ")),
+                 "keep one complete release within reach; try without LD_LIBRARY_PATH first");
+    }
+    if (trial.has("mismatch")) {
+        add_note(
+            notes,
+            fmt::format("{} says that cuDNN's parts are of different versions.", trial.first("mismatch").text("call")),
+            "reinstall cuDNN, whole, in one directory");
+    }
+}
+
+void note_shadowed_packages(const Json& libraries, Json& notes) {
+    for (const Json& winner : libraries) {
+        if (winner["loaded_by"].empty() || winner["source"] != "LD_LIBRARY_PATH") continue;
+        if (winner["name"] != "libcudnn" && winner["name"] != "libcublas") continue;
+        const auto path = winner["path"].get<std::string>();
+        for (const Json& loser : libraries) {
+            const auto other = loser["path"].get<std::string>();
+            const bool packaged = loser["source"] == "pip" || loser["source"] == "conda";
+            const auto release = [](std::string_view file) {
+                return gpu_library(file).value_or(LibraryName{}).major();
+            };
+            if (!packaged || loser["name"] != winner["name"] || release(other) != release(path)) continue;
+            add_note(notes, fmt::format("{} is loaded in place of the environment's own {}.", path, other),
+                     fmt::format("take {} out of LD_LIBRARY_PATH", shell_quoted(directory_of(path))));
+        }
+    }
+}
+
+/// What would have been a verdict, had the trial ended badly after it got its handles.
+void note_late_failures(const Trial& trial, Json& notes) {
+    for (const Trace& trace : trial.traces) {
+        State state = trace.state;
+        state.process.header.ending_code = 1;
+        for (const Verdict& verdict : unrecovered(diagnose(state))) {
+            add_note(notes, fmt::format("{}: {}", verdict.cause, fmt::join(verdict.evidence, " ")),
+                     fmt::format("{}", fmt::join(verdict.advice, "; ")));
+        }
+    }
+}
+
+void note_surroundings(const Examination& examination, Json& notes) {
+    if (const Note& cache = examination.cache; cache.has("problem")) {
+        add_note(notes, fmt::format("The JIT cache is unusable: {} {}.", cache.text("path"), cache.text("problem")),
+                 "make it a directory of your own, or export CUDA_CACHE_PATH=$(mktemp -d)");
+    }
+    if (examination.machine.has("denied")) {
+        add_note(notes, fmt::format("This user may not open {}.", examination.machine.text("denied")),
+                 "add the user to the group that owns it (`ls -l /dev/nvidia*`)");
+    }
+    if (examination.host.has("address_limit")) {
+        add_note(notes,
+                 fmt::format("The address space is limited to {}, and GPU memory counts against it.",
+                             format_size(examination.host.number("address_limit"))),
+                 "ulimit -v unlimited");
+    }
+    for (const Framework& framework : frameworks()) {
+        const std::string_view value = examination.environment.text(framework.variable);
+        if (value.empty() || framework.honours(value)) continue;
+        add_note(notes,
+                 fmt::format("{} is '{}', which {} does not take for '{}'.", framework.variable, value, framework.name,
+                             framework.growth_value()),
+                 fmt::format("export {}={}", framework.variable, framework.growth_value()));
+    }
+    if (examination.forced_growth) {
+        add_note(notes, "GPU 0 may have other jobs on it, so frameworks were tried with pools that grow on demand.",
+                 "run the job likewise, with `cuguard run --fix`");
+    }
+}
+
+Json gpus_json(const Trial& machine, Json& notes) {
+    Json gpus = Json::array();
+    for (const Note& gpu : machine.all("device")) {
+        std::vector<Note> evidence;
+        std::ranges::copy_if(machine.facts, std::back_inserter(evidence), [&](const Note& fact) {
+            return fact.topic.starts_with("probe.nvml") && fact.text("device") == gpu.text("device");
+        });
+        const Note nvml = evidence.empty() ? Note{} : evidence.front();
+        Json holders = Json::array();
+        for (const Neighbours neighbours(evidence); const Note* holder : neighbours.holders) {
+            holders.push_back({{"pid", holder->number("pid")},
+                               {"name", text_of(*holder, "name")},
+                               {"state", text_of(*holder, "state")},
+                               {"bytes", number_of(*holder, "bytes")},
+                               {"text", Neighbours::describe(*holder)}});
+            if (!holder->has("state")) continue;
+            const bool stopped = holder->text("state") == "stopped";
+            add_note(notes, fmt::format("On GPU {}, {}.", gpu.text("device"), Neighbours::describe(*holder)),
+                     stopped ? fmt::format("resume it with `kill -CONT {}`, or end it", holder->text("pid"))
+                             : fmt::format("end its parent, pid {}", holder->text("parent")));
+        }
+        if (nvml.number("compute_mode") != 0) {
+            add_note(notes, fmt::format("GPU {} is not in the shared compute mode.", gpu.text("device")),
+                     "give each process a GPU of its own");
+        }
+        gpus.push_back(
+            {{"device", gpu.number("device")},
+             {"name", text_of(gpu, "name")},
+             {"capability", fmt::format("{}.{}", gpu.number("capability") / 10, gpu.number("capability") % 10)},
+             {"total_bytes", gpu.number("total")},
+             {"free_bytes", number_of(nvml, "free")},
+             {"holders", holders},
+             {"holders_unknown", text_of(nvml, "error")}});
+    }
+    return gpus;
+}
+
+/// The context, and the first handle of each library.
+Json made_json(const Trial& trial) {
+    struct Costs final : Observer {
+        const Trial& trial;
+        Json made = Json::array();
+        std::set<Api> seen;
+
+        explicit Costs(const Trial& of) : trial(of) {}
+        void see(const Event& event, const State& state) override {
+            const Call& call = event.call;
+            if (event.kind != Event::Kind::call || call.status != 0 || call.depth != 0 || call.is(Call::started))
+                return;
+            const Api api = call.info().api;
+            // NVML was asked before there was a context.
+            const auto before = static_cast<uint64_t>(trial.first("probe.nvml").number("free"));
+            if (call.id == CallId::cuMemGetInfo_v2 && trial.has("device") && seen.insert(api).second) {
+                const uint64_t after = call.memory.total != 0 ? call.memory.free_after : call[Role::free];
+                made.push_back({{"what", "context"}, {"bytes", before >= after ? Json(before - after) : Json()}});
+            } else if (call.info().effect == Effect::create && seen.insert(api).second) {
+                made.push_back(
+                    {{"what", fmt::format("{} handle", display_name(api))},
+                     {"bytes", call.memory.free_before != Memory::unknown ? Json(call.memory.cost()) : Json()},
+                     {"duration_ns", state.process.duration(call.end - call.start).count()}});
+            }
+        }
+    } costs(trial);
+    for (const Trace& trace : trial.traces) load_trace(trace.path, &costs);
+    return costs.made;
+}
+
+Json problem_of(const Trial& trial) {
+    if (trial.has("ready") || trial.has("cpu-only")) return {};
+    if (trial.has("error")) return text_of(trial.first("error"), "text");
+    return "the trial " + trial.ending;
+}
+
+}  // namespace
+
+Json findings_json(const Examination& examination) {
+    const Trial& machine = examination.trials.front().second;
+    Json notes = Json::array();
+    Json trials = Json::array();
+    std::vector<Trace> traces;
+    for (const auto& [name, trial] : examination.trials) {
+        std::ranges::copy(trial.traces, std::back_inserter(traces));
+        if (trial.has("cpu-only")) {
+            add_note(notes, name + " was built without CUDA.", "install its CUDA build, if it is to use the GPU");
+            continue;
+        }
+        trials.push_back({{"name", name},
+                          {"ready", trial.has("ready")},
+                          {"made", made_json(trial)},
+                          {"problem", problem_of(trial)}});
+        note_scattered_parts(name, trial, notes);
+        // A framework that has run a convolution has shown that what it failed to load does not matter.
+        if (trial.has("ready") && !trial.has("framework")) note_late_failures(trial, notes);
+    }
+
+    Json findings = summary_json(traces, {});
+    for (Json& process : findings["processes"]) process.erase("trace");
+    findings["simulated"] = environment_value(internal_variable::card) != nullptr;
+    findings["ready"] = std::ranges::all_of(trials, [](const Json& trial) { return trial["ready"] == true; });
+    findings["driver"] = {{"version", text_of(machine.first("probe.nvml"), "driver")},
+                          {"cuda", text_of(machine.first("driver"), "cuda")},
+                          {"kernel_module", text_of(examination.machine, "kernel_module")},
+                          {"gpu_nodes", examination.machine.number("gpu_nodes")},
+                          {"container", examination.machine.has("container")}};
+    findings["gpus"] = gpus_json(machine, notes);
+    findings["jit_cache"] = {{"path", text_of(examination.cache, "path")},
+                             {"problem", text_of(examination.cache, "problem")}};
+    findings["environment"] = Json::object();
+    for (const auto& [name, value] : examination.environment.fields) findings["environment"][name] = printable(value);
+    const Note python = examination.python.first("python");
+    findings["python"] =
+        python.has("path") ? Json{{"path", text_of(python, "path")}, {"version", text_of(python, "version")}} : Json();
+    findings["libraries"] = libraries_json(examination);
+    findings["trials"] = trials;
+    note_shadowed_packages(findings["libraries"], notes);
+    note_surroundings(examination, notes);
+    findings["notes"] = notes;
+    return findings;
+}
+
+}  // namespace cuguard

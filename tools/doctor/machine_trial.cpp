@@ -1,0 +1,116 @@
+// The machine's own trial. It only makes the calls: the shim measures them, and explains those that fail.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <link.h>
+#include <unistd.h>
+
+#include "tools/doctor/trial.hpp"
+#include "tracer/libraries.hpp"
+#include "tracer/machine/device.hpp"
+#include "tracer/machine/machine.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard {
+namespace {
+
+void tell(const Note& fact) {
+    std::string line = fact.topic;
+    for (const auto& [key, value] : fact.fields) line += fmt::format("\t{}\t{}", key, printable(value));
+    line += '\n';
+    const char* path = environment_value(facts_variable);
+    const Descriptor file(open(path != nullptr ? path : "/dev/stdout", O_WRONLY | O_CREAT | O_APPEND, 0600));
+    std::ignore = write(file.get(), line.data(), line.size());
+}
+
+void tell_libraries() {
+    const auto each = [](dl_phdr_info* module, size_t /*size*/, void* /*data*/) {
+        if (gpu_library(module->dlpi_name)) tell(Note{"loaded"}.add("path", real_path(module->dlpi_name)));
+        return 0;
+    };
+    dl_iterate_phdr(each, nullptr);
+}
+
+/// Returns the function's status, or -1 if there is no such function.
+template <class... Arguments>
+int call(void* library, const char* name, Arguments... arguments) {
+    const auto function = library != nullptr ? reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name)) : nullptr;
+    return function != nullptr ? function(arguments...) : -1;
+}
+
+void* load(std::string_view stem, const std::vector<int>& majors) {
+    for (const int major : majors) {
+        if (void* library = dlopen(fmt::format("{}.so.{}", stem, major).c_str(), RTLD_NOW)) return library;
+        // The shim takes note of a failed load when the program asks about it.
+        dlerror();
+    }
+    return nullptr;
+}
+
+void tell_gpu(void* cuda, int device) {
+    DeviceQueries queries{};
+    const auto find = [&]<class Function>(Function& function, const char* name) {
+        if (function == nullptr) function = reinterpret_cast<Function>(dlsym(cuda, name));
+    };
+    find(queries.total_memory, "cuDeviceTotalMem_v2");
+    find(queries.name, "cuDeviceGetName");
+    find(queries.attribute, "cuDeviceGetAttribute");
+    find(queries.uuid, "cuDeviceGetUuid_v2");
+    find(queries.uuid, "cuDeviceGetUuid");
+    const Note gpu = describe_device(queries, device);
+    tell(gpu);
+    for (Note& note : probe_nvml(std::string(gpu.text("uuid")), false)) tell(note.add("device", device));
+}
+
+/// Only the first GPU gets a context: the others may be full of other people's jobs.
+bool open_first_gpu(void* cuda) {
+    int count = 0;
+    if (call(cuda, "cuInit", 0) != 0 || call(cuda, "cuDeviceGetCount", &count) != 0) return false;
+    for (int device = 0; device < count; ++device) tell_gpu(cuda, device);
+    void* context = nullptr;
+    size_t free = 0;
+    size_t total = 0;
+    return call(cuda, "cuDevicePrimaryCtxRetain", &context, 0) == 0 && call(cuda, "cuCtxSetCurrent", context) == 0 &&
+           call(cuda, "cuMemGetInfo_v2", &free, &total) == 0;
+}
+
+void check_cudnn_parts(void* cudnn) {
+    for (const char* function : cudnn_checks) {
+        if (call(cudnn, function) > 0) tell(Note{"mismatch"}.add("call", function));
+        tell_libraries();
+    }
+}
+
+bool make_handles(bool has_context, int driver_major) {
+    // The newest cuBLAS that the driver can run. One that it cannot is still worth a verdict.
+    std::vector<int> cublas_majors{13, 12, 11, 10};
+    std::ranges::stable_partition(cublas_majors, [&](int major) { return major <= driver_major; });
+    const std::vector<int> cudnn_majors{9, 8, 7};
+    void* cublas = load("libcublas", cublas_majors);
+    void* cudnn = load("libcudnn", cudnn_majors);
+    tell_libraries();
+
+    void* handle = nullptr;
+    const bool has_cublas = has_context && call(cublas, "cublasCreate_v2", &handle) == 0;
+    const bool has_cudnn = has_context && call(cudnn, "cudnnCreate", &handle) == 0;
+    if (has_cublas && has_cudnn) tell(Note{"ready"});
+    check_cudnn_parts(cudnn);
+    // After the other library's handle, a failed load counts as one that the program shrugged off.
+    if (cublas == nullptr) load("libcublas", cublas_majors);
+    if (cudnn == nullptr) load("libcudnn", cudnn_majors);
+    return has_cublas && has_cudnn;
+}
+
+}  // namespace
+
+void try_machine(bool with_handles) {
+    void* cuda = load("libcuda", {1});
+    int version = 0;
+    if (call(cuda, "cuDriverGetVersion", &version) == 0) tell(Note{"driver"}.add("cuda", cuda_version_text(version)));
+    tell_libraries();
+    const bool has_context = open_first_gpu(cuda);
+    if (has_context && !with_handles) tell(Note{"ready"});
+    std::exit((with_handles ? make_handles(has_context, version / 1000) : has_context) ? 0 : 1);
+}
+
+}  // namespace cuguard
