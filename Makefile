@@ -31,6 +31,7 @@ include mk/product.mk
 include mk/test.mk
 include mk/report.mk
 include mk/package.mk
+include mk/gpu.mk
 include mk/lint.mk
 
 clean:
