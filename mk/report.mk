@@ -20,6 +20,9 @@ $(PLOTLY_LICENSE): tools/report/page/plotly.LICENSE
 	$(call step,COPY)
 	$Qcp $< $@
 
+# fmt turns FMT_COMPILE into a plain string for an analyser, and Printer::print cannot pass that on.
+$(BUILD)/tidy/tools/dump/lines.ok: private CPPFLAGS += -U__clang_analyzer__
+
 .PHONY: test-viewers
 test-viewers: all hosts
 	$Q$(subst scripts/deps test,scripts/deps viewers,$(PYTEST)) tests/viewers $(ARGS)

@@ -31,7 +31,8 @@ std::vector<Share> shares_of(const State& state, std::span<const Holding> holdin
             uint64_t& left = covered[static_cast<size_t>(site.owner)];
             const uint64_t overlap = std::min(left, tally.bytes);
             left -= overlap;
-            if ((tally = {tally.bytes - overlap, 0}).bytes == 0) continue;
+            tally = {tally.bytes - overlap, 0};
+            if (tally.bytes == 0) continue;
         }
         shares.push_back({site.stack, Kind::handles, fmt::format("{} handles", display_name(site.owner)), tally});
     }
@@ -155,6 +156,7 @@ std::vector<CallSite> call_sites(const State& state, const Breakdown& breakdown,
                 {site.tally.bytes + share.tally.bytes, site.tally.count + share.tally.count}};
     }
     std::vector<CallSite> sites;
+    sites.reserve(merged.size());
     for (auto& [key, site] : merged) sites.push_back(std::move(site));
     std::ranges::stable_sort(sites, std::greater{}, [](const CallSite& site) { return site.tally.bytes; });
     return sites;

@@ -23,7 +23,7 @@ std::string names_of(const Members& members) {
     for (auto next = numbers.begin(); next != numbers.end() && ranges.size() <= ranges_named;) {
         const uint64_t first = *next;
         uint64_t last = first;
-        while (++next != numbers.end() && *next == last + 1) ++last;
+        for (++next; next != numbers.end() && *next == last + 1; ++next) ++last;
         ranges.push_back(first == last ? std::to_string(first) : fmt::format("{}-{}", first, last));
     }
     if (ranges.size() > ranges_named) ranges.back() = "...";
@@ -49,6 +49,7 @@ private:
 
 std::vector<std::string> sentences(const Merger<std::string>& merger, bool several) {
     std::vector<std::string> lines;
+    lines.reserve(merger.groups.size());
     for (const auto& [text, members] : merger.groups)
         lines.push_back(several ? fmt::format("{} [{}]", text, names_of(members)) : text);
     return lines;

@@ -109,6 +109,7 @@ private:
                 continue;
             }
             std::vector<std::string> parts;
+            parts.reserve(holders.parts.size());
             for (const Holders::Row& row : holders.parts) parts.push_back(row.label + " " + cell(row.bytes[0]));
             fmt::print("{} at its peak: {}\n", styled(bold, prefix + holders.title),
                        parts.empty() ? "nothing" : fmt::to_string(fmt::join(parts, ", ")));
