@@ -151,10 +151,10 @@ def test_a_create_that_has_not_returned_shows_as_such(guard, tmp_path):
 
 
 def allocate_from_ten_files_on_three_gpus():
+    files = [compile("cuda.cuMemAlloc_v2(out(), size)", f"site{size}.py", "eval") for size in range(1, 11)]
     for device in range(3):
         cuda = open_driver(device)
-        for size in range(1, 11):
-            code = compile("cuda.cuMemAlloc_v2(out(), size)", f"site{size}.py", "eval")
+        for size, code in enumerate(files, 1):
             library = {"cuda": cuda.dll, "out": out, "size": size * (device + 1) * MiB}
             assert eval(code, library) == 0
 
@@ -181,9 +181,8 @@ def test_an_odd_script_name_stays_text(guard, tmp_path, name):
     raw, shown = ODD_NAMES[name]
     job = guard.run(script(tmp_path, raw))
     assert job.process["script"] == shown
-    # Python itself replaces bytes that are not UTF-8 in the names of frames.
     where = job.unrecovered[0]["memory"]["sites"][0]["where"]
-    assert where.endswith(f".py:{ALLOCATING_LINE}") and where.isprintable()
+    assert where == f"{shown}:{ALLOCATING_LINE}"
     for text in [on_terminal("report", job.traces, NO_COLOR=1)[1], output_of("dump", job.traces)]:
         assert shown in text and where in text
         assert all(line.isprintable() for line in text.splitlines())
