@@ -9,10 +9,9 @@ gpu-check: all
 	$Q$(PYTHON) tests/gpu/gpu_check.py --prefix $(BUILD) --output $(BUILD)/gpu-check.json $(ARGS)
 
 gpu-kit: all
-	$Qrm -rf $(GPU_KIT) && mkdir $(GPU_KIT)
-	$Qcp -R $(BUILD)/bin $(BUILD)/lib LICENSE docs/verification.md $(GPU_KIT)
+	$Qrm -rf $(GPU_KIT)
+	$Q$(INSTALL) $(GPU_KIT)
 	$Qcp --parents tests/gpu/*.py tests/frameworks/scenarios/*.py tests/hosts/sim_api.py $(GPU_KIT)
-	$Q$(shell $(CXX) -print-prog-name=strip) --strip-debug $(GPU_KIT)/bin/cuguard $(GPU_KIT)/lib/libcuguard.so
 	$Qln -s tests/gpu/gpu_check.py $(GPU_KIT)/gpu-check
 	$Qtar -C $(BUILD) --owner=0 --group=0 -czf $(GPU_KIT).tar.gz $(notdir $(GPU_KIT))
 	$Qrm -rf $(GPU_KIT) && du -h $(GPU_KIT).tar.gz

@@ -12,7 +12,8 @@ import torch
 
 
 def halve(queue):
-    queue.get().mul_(0.5)
+    tensor = queue.get()
+    tensor.mul_(0.5)
     torch.cuda.synchronize()
 
 
