@@ -13,6 +13,7 @@
 #include <mutex>
 #include <string>
 
+#include "tools/sim/drift.hpp"
 #include "tools/sim/environment.hpp"
 
 namespace cuguard::sim {
@@ -25,6 +26,7 @@ struct Slot {
 
 struct Board {
     std::atomic<int> slots_used;
+    std::atomic<int64_t> drift[max_gpus];
     Slot slots[max_processes];
 };
 static_assert(sizeof(Board) <= board_bytes);
@@ -85,6 +87,8 @@ public:
         return board_->slots[slot_].held[gpu];
     }
 
+    std::atomic<int64_t>& drift(int gpu) const { return board_->drift[gpu]; }
+
     /// Counts what dead processes left behind too, and so needs no system call.
     uint64_t held_at_most(int gpu) const {
         uint64_t sum = 0;
@@ -132,7 +136,9 @@ SharedBoard& board() {
     return shared;
 }
 
-uint64_t capacity() { return card().size - card().others; }
+uint64_t capacity(int gpu) {
+    return std::max<int64_t>(static_cast<int64_t>(card().size - card().others) - board().drift(gpu), 0);
+}
 
 uint64_t held_bytes(int gpu) {
     uint64_t sum = 0;
@@ -141,7 +147,7 @@ uint64_t held_bytes(int gpu) {
 }
 
 bool has_room(int gpu, uint64_t bytes) {
-    return board().held_at_most(gpu) + bytes <= capacity() || held_bytes(gpu) + bytes <= capacity();
+    return board().held_at_most(gpu) + bytes <= capacity(gpu) || held_bytes(gpu) + bytes <= capacity(gpu);
 }
 
 const Card* read_card() {
@@ -160,12 +166,14 @@ const Card& card() {
     return *selected;
 }
 
-uint64_t free_bytes(int gpu) { return capacity() - std::min(capacity(), held_bytes(gpu)); }
+uint64_t free_bytes(int gpu) { return std::min(capacity(gpu) - std::min(capacity(gpu), held_bytes(gpu)), card().size); }
+
+uint64_t others_bytes(int gpu) { return card().size - std::min(card().size, capacity(gpu)); }
 
 bool take_bytes(int gpu, uint64_t bytes) {
     std::atomic<uint64_t>& own = board().own(gpu);
     // Post, then look again: of two processes that race for the last bytes at least one sees the other and backs off.
-    while (bytes <= capacity() && has_room(gpu, bytes)) {
+    while (bytes <= capacity(gpu) && has_room(gpu, bytes)) {
         own += bytes;
         if (has_room(gpu, 0)) return true;
         own -= bytes;
@@ -201,5 +209,12 @@ std::array<char, 41> uuid_text_of(int gpu) {
     }
     return text;
 }
+
+SIM_API Level cuguard_sim_level(int gpu) {
+    const int64_t drift = board().drift(gpu);
+    return {static_cast<int64_t>(card().size - card().others - held_bytes(gpu)) - drift, drift};
+}
+
+SIM_API void cuguard_sim_set_drift(int gpu, int64_t drift) { board().drift(gpu) = drift; }
 
 }  // namespace cuguard::sim

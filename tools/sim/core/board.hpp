@@ -26,6 +26,8 @@ struct Holder {
 SIM_CORE const Card& card();
 
 SIM_CORE uint64_t free_bytes(int gpu);
+/// What is held from outside the run.
+SIM_CORE uint64_t others_bytes(int gpu);
 /// Charges this process, unless that much is not free.
 SIM_CORE bool take_bytes(int gpu, uint64_t bytes);
 SIM_CORE void return_bytes(int gpu, uint64_t bytes);

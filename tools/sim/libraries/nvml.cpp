@@ -58,7 +58,7 @@ nvmlReturn_t list_processes(nvmlDevice_t device, List list, unsigned* count, Inf
         if (list == List::compute || (list == List::graphics && mode == Nvml::duplicates)) {
             found = list_holders(gpu, std::span<Holder, max_processes>(holders.data(), max_processes));
         }
-        if (list == List::graphics && card().others > 0) holders[found++] = {desktop_pid, card().others};
+        if (list == List::graphics && others_bytes(gpu) > 0) holders[found++] = {desktop_pid, others_bytes(gpu)};
         if (mode == Nvml::empty) found = 0;
 
         const unsigned room = infos != nullptr ? *count : 0;
