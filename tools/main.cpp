@@ -8,6 +8,7 @@
 #include "tools/dump/dump.hpp"
 #include "tools/jupyter/jupyter.hpp"
 #include "tools/manual/manual.hpp"
+#include "tools/replay/replay.hpp"
 #include "tools/report/report.hpp"
 #include "tools/run/run.hpp"
 #include "tools/sim/card.hpp"
@@ -100,6 +101,27 @@ Command add_dump(CLI::App& parent) {
     return {app, [options] { return dump(*options); }};
 }
 
+Command add_replay(CLI::App& parent) {
+    const auto options = std::make_shared<ReplayOptions>();
+    CLI::App* app =
+        parent.add_subcommand("replay", "Issue the recorded calls again, to try a cure without the program");
+    add_path(*app, options->path);
+    add_setting_flags(*app, options->settings);
+    CLI::Option* card = app->add_option("--sim", options->card,
+                                        "Change parts of the rebuilt card, as in size=8G; --sim help lists them")
+                            ->type_name("CARD");
+    CLI::Option* gpu = app->add_flag("--gpu", options->gpu, "Use this machine's GPU, which must be idle");
+    gpu->excludes(card);
+    app->add_flag("--find-reserve", options->find_reserve, "Search for the least --reserve that gets through");
+    app->add_flag("--example", options->example, "Replay the trace that comes with cuguard")->excludes("PATH");
+    app->add_flag("--json", options->json, "Print one JSON object");
+    app->add_option("--player", options->player)->group("");
+    app->footer(
+        "Examples:\n  cuguard replay --example\n  cuguard replay --example --reserve 640M\n\n"
+        "Exits with 0 if no failure is left, 1 if one is, and 2 for unusable input.");
+    return {app, [options] { return replay(*options); }};
+}
+
 Command add_doctor(CLI::App& parent) {
     const auto options = std::make_shared<DoctorOptions>();
     CLI::App* app = parent.add_subcommand("doctor", "Check a machine or a Python environment before a run");
@@ -181,7 +203,7 @@ int dispatch(int argc, char** argv) {
     app.footer("Start with: cuguard run -- python train.py");
     const std::span arguments(argv, argc);
     const Command commands[] = {
-        add_run(app, arguments),       add_report(app),  add_dump(app),   add_doctor(app),
+        add_run(app, arguments),       add_report(app),  add_dump(app), add_replay(app),   add_doctor(app),
         add_container(app, arguments), add_jupyter(app), add_manual(app), add_completion(app),
     };
 

@@ -1,0 +1,102 @@
+#include "tools/replay/checkpoint.hpp"
+
+#include "tools/replay/cuda.hpp"
+
+namespace cuguard::replaying {
+namespace {
+
+using Play = std::function<void(const Call&)>;
+
+/// The ledger marks what has no context of its own with 0 or 1.
+Call call_at(const Ledger& ledger, CallId id, uint64_t object, int device, uint64_t context = 0) {
+    if (context <= 1) {
+        const auto primary = ledger.primary_contexts.find(device);
+        context = primary != ledger.primary_contexts.end() && primary->second != 0 ? primary->second : device + 1;
+    }
+    Call call{.id = id, .place = {.device = device, .context = context}};
+    set(call, Role::object, object);
+    set(call, Role::device, device);
+    set(call, Role::location, 1);
+    // The first member of a handle's or a pool's properties is its type, and the only one there is is 1.
+    if (call.info().has(Role::location)) call.values[call.info().index(Role::location) - 2] = 1;
+    return call;
+}
+
+int first_device(const Ledger& ledger) {
+    return ledger.primary_contexts.empty() ? 0 : std::clamp(ledger.primary_contexts.begin()->first, 0, 1023);
+}
+
+/// The ledger keeps a size and no shape, so each kind of memory is made by its plainest call.
+void restore(const Ledger& ledger, uint64_t object, const Allocation& allocation, const Play& play) {
+    const Site* site = allocation.site != Allocation::uncounted ? &ledger.sites[allocation.site] : nullptr;
+    const CallInfo& row = info(allocation.call);
+    if (row.effect != Effect::allocate || (site != nullptr && !site->is_programs_own())) return;
+    const CallId id = row.space == Space::array    ? CallId::cuArrayCreate_v2
+                      : row.space == Space::linear ? CallId::cuMemAlloc_v2
+                      : row.space == Space::pooled ? CallId::cuMemAllocAsync
+                                                   : allocation.call;
+    Call call = call_at(ledger, id, object, site != nullptr ? site->device : first_device(ledger), allocation.context);
+    call.stack = site != nullptr ? site->stack : 0;
+    set(call, Role::bytes, allocation.bytes);
+    if (site == nullptr) set(call, Role::location, 2);
+    if (row.space == Space::managed) call.values[call.info().index(Role::bytes) + 1] = 1;  // attached globally
+    if (row.space == Space::array) {
+        uint64_t height = 1;
+        while (allocation.bytes % (2 * height) == 0 && 4 * height < allocation.bytes / height) height *= 2;
+        set(call, Role::width, allocation.bytes / height);
+        set(call, Role::height, height);
+        set(call, Role::format, 1);  // bytes
+        set(call, Role::channels, 1);
+    }
+    play(call);
+}
+
+/// Maps each VMM handle, and then leaves it with as many references as it had.
+void restore_mappings(const Ledger& ledger, const Play& play) {
+    std::map<uint64_t, std::pair<uint64_t, int>> mapped;
+    const int device = first_device(ledger);
+    for (const auto& [address, mapping] : ledger.mappings) {
+        Call call = call_at(ledger, CallId::cuMemMap, mapping.handle, device);
+        set(call, Role::address, address);
+        set(call, Role::bytes, mapping.bytes);
+        play(call);
+        mapped[mapping.handle] = {address, mapped[mapping.handle].second + 1};
+    }
+    for (const auto& [handle, where] : mapped) {
+        const auto allocation = ledger.allocations.back().find(handle);
+        if (allocation == ledger.allocations.back().end()) continue;
+        const int held = allocation->second.references - where.second;
+        Call call =
+            call_at(ledger, held > 0 ? CallId::cuMemRetainAllocationHandle : CallId::cuMemRelease, handle, device);
+        set(call, Role::address, where.first);
+        for (int times = held > 0 ? held - 1 : 1; times > 0; --times) play(call);
+    }
+}
+
+}  // namespace
+
+void calls_to_restore(const Ledger& ledger, const Play& play) {
+    play({.id = CallId::cuInit});
+    for (const auto& [context, device] : ledger.contexts) {
+        Call call = call_at(ledger, CallId::cuCtxCreate_v2, context, std::clamp(device, 0, 1023));
+        call.place = {};
+        play(call);
+    }
+    for (const auto& [pool, device] : ledger.pools)
+        play(call_at(ledger, CallId::cuMemPoolCreate, pool, std::clamp(device, 0, 1023)));
+    for (const auto& [key, handle] : ledger.handles) {
+        if (info(handle.call).effect != Effect::create) continue;
+        const Site& site = ledger.sites[handle.site];
+        // A plan's dimensions are gone.
+        const CallId id = key.first == Api::cufft ? CallId::cufftCreate : handle.call;
+        Call call = call_at(ledger, id, key.second, site.device, handle.context);
+        call.stack = site.stack;
+        play(call);
+    }
+    for (const Ledger::Allocations& table : ledger.allocations) {
+        for (const auto& [object, allocation] : table) restore(ledger, object, allocation, play);
+    }
+    restore_mappings(ledger, play);
+}
+
+}  // namespace cuguard::replaying

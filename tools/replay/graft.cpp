@@ -1,0 +1,68 @@
+#include "tools/replay/graft.hpp"
+
+#include <cstdio>
+
+namespace cuguard::replaying {
+namespace {
+
+void take_identity(State& state, const State& recorded, bool stopped) {
+    Process& process = state.process;
+    process.header.pid = recorded.process.header.pid;
+    const bool succeeded = recorded.process.succeeded() && !stopped;
+    // A failure counts as recovered if the program was known to live with it.
+    process.header.ending = format::Ending::exited;
+    process.header.ending_code = succeeded ? 0 : 1;
+    process.environment = recorded.process.environment;
+    for (const char* key : {"program", "script", "rank"}) {
+        std::erase_if(process.about.fields, [&](const auto& field) { return field.first == key; });
+        if (recorded.process.about.has(key)) process.about.add(key, recorded.process.about.text(key));
+    }
+    state.stacks = recorded.stacks;
+    state.modules = recorded.modules;
+    // Without stacks, a framework is known only from having been loaded.
+    const auto probed =
+        std::ranges::find_if(recorded.failures.list, [](const Failure& f) { return !f.evidence.empty(); });
+    if (probed == recorded.failures.list.end()) return;
+    for (Failure& failure : state.failures.list) {
+        std::ranges::copy_if(probed->evidence, std::back_inserter(failure.evidence),
+                             [](const Note& note) { return note.topic == "probe.framework"; });
+    }
+}
+
+}  // namespace
+
+Trace graft(const std::string& path, const std::string& stack_log, const Trace& recorded, bool stopped) {
+    const TraceFile file(path);
+    Reader reader(file);
+    if (reader.header().abandoned != 0) {
+        throw InputError("the replay could not write its own trace: " +
+                         error_text(static_cast<int>(reader.header().abandoned)));
+    }
+    Trace trace{path, State(reader)};
+    const std::unique_ptr<FILE, int (*)(FILE*)> log(fopen(stack_log.c_str(), "re"), fclose);
+    // The log counts from the first call.
+    const bool aligned = log && trace.state.dropped_calls == 0;
+    const auto next_stack = [&] {
+        uint32_t stack = 0;
+        return aligned && fread_unlocked(&stack, sizeof stack, 1, log.get()) == 1 ? stack : 0;
+    };
+    uint32_t stack = next_stack();
+    Event changed{.kind = Event::Kind::call};
+    while (const Event* event = reader.next()) {
+        if (event->kind != Event::Kind::call) {
+            trace.state.apply(*event);
+            continue;
+        }
+        const Effect effect = event->call.info().effect;
+        const bool logged = effect == Effect::allocate || effect == Effect::create;
+        changed.time = event->time;
+        changed.call = event->call;
+        changed.call.stack = logged ? stack : 0;
+        trace.state.apply(changed);
+        if (logged && changed.call.depth == 0 && !changed.call.is(Call::started)) stack = next_stack();
+    }
+    take_identity(trace.state, recorded.state, stopped);
+    return trace;
+}
+
+}  // namespace cuguard::replaying

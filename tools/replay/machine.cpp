@@ -1,0 +1,76 @@
+#include "tools/replay/machine.hpp"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "tools/replay/cuda.hpp"
+#include "tracer/calls/status.hpp"
+#include "tracer/diagnosis/shortage.hpp"
+#include "tracer/machine/machine.hpp"
+#include "tracer/text.hpp"
+
+namespace cuguard::replaying {
+namespace {
+
+/// More than a driver keeps for itself.
+constexpr int64_t idle_use = GiB;
+
+std::string uuid_of(int device) {
+    std::array<uint8_t, 16> bytes{};
+    int version = 0;
+    driver_call("cuDriverGetVersion", &version);
+    driver_call(version >= 11040 ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid", bytes.data(), device);
+    const auto part = [&](size_t from, size_t count) { return fmt::join(std::span(bytes).subspan(from, count), ""); };
+    return fmt::format("{:02x}-{:02x}-{:02x}-{:02x}-{:02x}", part(0, 4), part(4, 2), part(6, 2), part(8, 2),
+                       part(10, 6));
+}
+
+/// A replay fills the card, which could end somebody's job.
+void require_idle(int device) {
+    const auto refusal = [&](const std::string& why) {
+        return InputError(
+            fmt::format("--gpu needs an idle card, and on GPU {} {}; choose another with CUDA_VISIBLE_DEVICES", device,
+                        printable(why)));
+    };
+    const std::vector<Note> notes = probe_nvml(uuid_of(device), false);
+    const Note& card = notes.front();
+    if (!card.has("free"))
+        throw refusal(
+            fmt::format("that cannot be told ({})", card.has("error") ? card.text("error") : "NVML gives no figures"));
+    int64_t unexplained = card.number("total") - card.number("free");
+    for (const Note& holder : std::span(notes).subspan(1)) {
+        if (holder.has("self")) continue;
+        if (!holder.has("graphics")) throw refusal(Neighbours::describe(holder));
+        unexplained -= holder.number("bytes");
+    }
+    if (unexplained > idle_use)
+        throw refusal(fmt::format("processes that cannot be seen from here hold {}", format_size(unexplained)));
+}
+
+}  // namespace
+
+std::vector<std::map<int, int>> choose_gpus(const Recording& recording) {
+    std::set<int> used{};
+    for (const Recorded& process : recording.processes) {
+        for (const auto& [device, ordinal] : process.gpus) used.insert(ordinal);
+    }
+    const int needed = std::max(static_cast<int>(used.size()), 1);
+    if (const int status = driver_call("cuInit", 0U))
+        throw InputError(
+            fmt::format("--gpu: cuInit returned {}; `cuguard doctor` says why", status_name(Api::driver, status)));
+    int count = 0;
+    driver_call("cuDeviceGetCount", &count);
+    if (count < needed)
+        throw InputError(fmt::format("--gpu: the recording used {} GPUs, and there are {} here", needed, count));
+    for (int device = 0; device < needed; ++device) require_idle(device);
+
+    std::vector<std::map<int, int>> chosen;
+    for (const Recorded& process : recording.processes) {
+        for (auto& [device, ordinal] : chosen.emplace_back(process.gpus))
+            ordinal = static_cast<int>(std::distance(used.begin(), used.find(ordinal)));
+    }
+    return chosen;
+}
+
+}  // namespace cuguard::replaying
