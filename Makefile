@@ -32,6 +32,7 @@ include mk/test.mk
 include mk/report.mk
 include mk/package.mk
 include mk/gpu.mk
+include mk/replay.mk
 include mk/bench.mk
 include mk/lint.mk
 

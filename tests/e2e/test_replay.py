@@ -11,11 +11,12 @@ from hosts import replay_programs as programs
 from replaying import Replay, assert_comes_back
 from support import CUGUARD, DEMO, Job, MiB, clean_environment, cuguard, execute, words
 
-LEDGER = ("peak_bytes", "live_bytes", "host_peak_bytes", "host_live_bytes", "gpus")
+LEDGER = ("peak_bytes", "live_bytes", "host_peak_bytes", "host_live_bytes")
 
 
-def ledger(process, keys=LEDGER):
-    return {key: process[key] for key in keys}
+def ledger(process):
+    gpus = [(gpu["device"], gpu["total_bytes"], gpu["peak_bytes"], gpu["live_bytes"]) for gpu in process["gpus"]]
+    return [process[key] for key in LEDGER], gpus
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -35,6 +36,13 @@ def test_tracing_a_replay_gives_the_recorded_ledger(guard, seed):
     assert allocations(again.calls) == allocations(job.calls) != []
     # A what-if that changes nothing must not differ either.
     assert Replay(job.traces, "--reserve 0").differences == []
+
+
+def test_racing_threads_give_the_recorded_ledger(guard):
+    job = guard.run([programs.racing_threads, 5000], "--stacks none").ok()
+    replay = Replay(job.traces)
+    assert (replay.differences, replay.json["left_out"]) == ([], [])
+    assert ledger(replay.json["processes"][0]) == ledger(job.process)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 4])

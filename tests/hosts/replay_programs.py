@@ -94,6 +94,21 @@ def beside_a_worker(how, traced=True):
         hold(2000 if how == "exited" else 10)
 
 
+def racing_threads(rounds):
+    """One thread is often given an address before the other's free of it has returned."""
+    cuda = open_driver()
+    context = cuda.get("cuCtxGetCurrent")
+
+    def churn(size):
+        cuda.cuCtxSetCurrent(context)
+        for _ in range(rounds):
+            assert cuda.cuMemFree_v2(cuda.get("cuMemAlloc_v2", size)) == 0
+        cuda.get("cuMemAlloc_v2", size)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(churn, [40 * MiB, 50 * MiB, 60 * MiB, 70 * MiB]))
+
+
 def second_gpu():
     cuda = open_driver(1)
     cuda.get("cuMemAlloc_v2", 100 * MiB)

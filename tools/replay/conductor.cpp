@@ -301,11 +301,8 @@ Performance Conductor::perform() {
     for (Seat& seat : seats_) seat.hang_up();
     for (const Seat& seat : seats_) {
         Played& played = result_.processes[seat.index];
-        const std::string prefix = fmt::format("replay-{}-", seat.first_pid);
-        for (const std::string& path : traces_in(result_.traces)) {
-            if (file_name(path).starts_with(prefix))
-                played.trace = graft(path, stack_log(seat), seat.recorded.trace, played.outcome.stopped);
-        }
+        for (const std::string& path : traces_in(result_.traces, std::to_string(seat.first_pid)))
+            played.trace = graft(path, stack_log(seat), seat.recorded.trace, played.outcome.stopped);
         if (!played.trace && played.outcome.calls > 0)
             throw InputError(fmt::format("the replay could not write its own trace in {}", printable(result_.traces)));
     }

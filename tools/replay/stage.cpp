@@ -152,7 +152,7 @@ std::optional<Call> Stage::allocate(Call call) {
         Call free{.id = counterpart(old->second.made_by)};
         discard(old->second, free);
         overtaken_.emplace(std::pair(&objects, old->first), call.end);
-        objects.erase_fast(old);
+        objects.erase(call[Role::object]);
     }
     if (part_.on_gpu && call.info().space == Space::managed) {
         // Managed memory can spill to the host, and can hang a card that is oversubscribed.
@@ -213,12 +213,13 @@ std::optional<Call> Stage::release(Call call) {
         discard({}, call);
         return call;
     }
+    const uint64_t recorded = call[Role::object];
     Objects* objects = &table(row);
-    auto entry = objects->find(call[Role::object]);
+    auto entry = objects->find(recorded);
     if (entry == objects->end() && row.space == Space::linear) {
         // cudaFree also takes pinned host memory.
         objects = &table(info(CallId::cuMemFreeHost));
-        entry = objects->find(call[Role::object]);
+        entry = objects->find(recorded);
     }
     if (entry == objects->end()) return std::nullopt;
     // Only for a plain pointer is there a choice of function, and the wrong one can crash a library.
@@ -228,7 +229,7 @@ std::optional<Call> Stage::release(Call call) {
         call.id = counterpart(made_by);
     }
     discard(entry->second, call);
-    if (--entry.value().references == 0) objects->erase_fast(entry);
+    if (--entry.value().references == 0) objects->erase(recorded);
     return call;
 }
 
