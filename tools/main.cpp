@@ -203,7 +203,7 @@ int dispatch(int argc, char** argv) {
     app.footer("Start with: cuguard run -- python train.py");
     const std::span arguments(argv, argc);
     const Command commands[] = {
-        add_run(app, arguments),       add_report(app),  add_dump(app), add_replay(app),   add_doctor(app),
+        add_run(app, arguments),       add_report(app),  add_dump(app),   add_replay(app),     add_doctor(app),
         add_container(app, arguments), add_jupyter(app), add_manual(app), add_completion(app),
     };
 

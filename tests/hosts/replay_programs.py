@@ -205,7 +205,8 @@ class RandomProgram:
         stream = self.cuda.get("cuStreamCreate", 1)
         assert self.cuda.cuStreamBeginCapture_v2(stream, 0) == 0
         assert self.cuda.cuMemFreeAsync(self.cuda.get("cuMemAllocAsync", size, stream), stream) == 0
-        return lambda ended=self.cuda.cuStreamEndCapture(stream, out()): ended
+        assert self.cuda.cuStreamEndCapture(stream, out()) == 0
+        return lambda: 0
 
     def step(self, undo):
         if undo and self.random.random() < 0.45:

@@ -1,12 +1,13 @@
 #include "tools/replay/machine.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <set>
 
 #include "tools/replay/cuda.hpp"
 #include "tracer/calls/status.hpp"
 #include "tracer/diagnosis/shortage.hpp"
+#include "tracer/machine/device.hpp"
 #include "tracer/machine/machine.hpp"
 #include "tracer/text.hpp"
 
@@ -17,13 +18,14 @@ namespace {
 constexpr int64_t idle_use = GiB;
 
 std::string uuid_of(int device) {
-    std::array<uint8_t, 16> bytes{};
     int version = 0;
     driver_call("cuDriverGetVersion", &version);
-    driver_call(version >= 11040 ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid", bytes.data(), device);
-    const auto part = [&](size_t from, size_t count) { return fmt::join(std::span(bytes).subspan(from, count), ""); };
-    return fmt::format("{:02x}-{:02x}-{:02x}-{:02x}-{:02x}", part(0, 4), part(4, 2), part(6, 2), part(8, 2),
-                       part(10, 6));
+    DeviceQueries ask{};
+    ask.total_memory = reinterpret_cast<decltype(ask.total_memory)>(find_function(Api::driver, "cuDeviceTotalMem_v2"));
+    // Only the second version gives a MIG instance's own UUID.
+    const char* uuid = version >= 11040 ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid";
+    ask.uuid = reinterpret_cast<decltype(ask.uuid)>(find_function(Api::driver, uuid));
+    return std::string(describe_device(ask, device).text("uuid"));
 }
 
 /// A replay fills the card, which could end somebody's job.
@@ -51,7 +53,7 @@ void require_idle(int device) {
 }  // namespace
 
 std::vector<std::map<int, int>> choose_gpus(const Recording& recording) {
-    std::set<int> used{};
+    std::set<int> used;
     for (const Recorded& process : recording.processes) {
         for (const auto& [device, ordinal] : process.gpus) used.insert(ordinal);
     }
