@@ -69,7 +69,8 @@ void make_directories(const std::string& path) {
 std::string tame(std::string_view text, size_t longest) {
     std::string name(text.substr(0, longest));
     const auto odd = [](char c) {
-        return !((c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || c == '.' || c == '-');
+        const bool plain = (c >= '0' && c <= '9') || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z') || c == '.' || c == '-';
+        return !plain;
     };
     std::ranges::replace_if(name, odd, '_');
     if (name.empty() || name[0] == '.' || name[0] == '-') name.insert(0, "_");
