@@ -29,18 +29,21 @@ bool precedes_us(const void* caller) noexcept {
     return precedes;
 }
 
-/// What the lookup would have found had it not met our export, with the loader's own words if that is nothing.
-void* past_our_export(Entry entry, void* handle, const void* caller) noexcept {
+/// Finishes a lookup that the loader would answer differently for us than for the caller, with the loader's own
+/// words if nothing is found.
+void* look_up_for(const void* caller, void* handle, Entry entry, const char* version) noexcept {
     void* target = nullptr;
     quietly([&] {
-        target = default_target(entry, handle == RTLD_DEFAULT ? caller : nullptr);
+        if (version == nullptr) target = global_target(entry);
+        if (target == nullptr && handle == RTLD_DEFAULT) target = local_target(entry, caller, version);
         if (target != nullptr) return;
         std::string asker = program_invocation_name;
         with_modules([&](Modules modules) {
             const Module* module = handle == RTLD_DEFAULT || handle == RTLD_NEXT ? module_at(modules, caller) : nullptr;
             if (module != nullptr && !module->name().empty()) asker = module->name();
         });
-        hold_error(fmt::format("{}: undefined symbol: {}", asker, name_of(entry)).c_str());
+        const std::string which = version != nullptr ? std::string(", version ") + version : "";
+        hold_error(fmt::format("{}: undefined symbol: {}{}", asker, name_of(entry), which).c_str());
     });
     return target;
 }
@@ -51,21 +54,25 @@ void* hooked_dlsym(void* handle, const char* name) noexcept {
     void* found = handle == RTLD_NEXT ? export_of(entry) : next_loader().sym(handle, name);
     if (found == export_of(entry)) {
         if (handle == RTLD_NEXT) system_loader().error();
-        found = past_our_export(entry, handle, __builtin_return_address(0));
+        found = look_up_for(__builtin_return_address(0), handle, entry, nullptr);
     }
     return wrap(entry, found);
 }
 
 /// Our exports have no version, so dlvsym never finds them.
 void* hooked_dlvsym(void* handle, const char* name, const char* version) noexcept {
-    return wrap(*find_entry(name), next_loader().vsym(handle, name, version));
+    const Entry entry = *find_entry(name);
+    void* found = next_loader().vsym(handle, name, version);
+    if (found == nullptr && (handle == RTLD_DEFAULT || handle == RTLD_NEXT)) {
+        system_loader().error();
+        found = look_up_for(__builtin_return_address(0), handle, entry, version);
+    }
+    return wrap(entry, found);
 }
 
-/// Whether dlvsym(RTLD_DEFAULT) finds the same from here as from the caller, whose own scope comes after the global.
-bool is_global(const char* name) noexcept {
-    bool global = false;
-    quietly([&] { global = default_target(*find_entry(name), nullptr) != nullptr; });
-    return global;
+/// An interposer after us that asks for the next definition is inside a call that we have seen already.
+bool needs_wrapper(void* handle, const char* name, const void* caller) {
+    return is_hooked(name) && (handle != RTLD_NEXT || precedes_us(caller));
 }
 
 }  // namespace
@@ -74,17 +81,12 @@ extern "C" {
 
 Route cuguard_route_dlsym(void* handle, const char* name, Entry /*entry*/, const void* caller) noexcept {
     before_loader_call();
-    // An interposer after us that asks for the next definition is inside a call that we have seen already.
-    if (!is_hooked(name) || (handle == RTLD_NEXT && !precedes_us(caller)))
-        return {reinterpret_cast<void*>(next_loader().sym)};
-    return {reinterpret_cast<void*>(hooked_dlsym)};
+    return {reinterpret_cast<void*>(needs_wrapper(handle, name, caller) ? hooked_dlsym : next_loader().sym)};
 }
 
 Route cuguard_route_dlvsym(void* handle, const char* name, Entry /*entry*/, const void* caller) noexcept {
     before_loader_call();
-    const bool same_from_here =
-        is_hooked(name) && (handle == RTLD_NEXT ? precedes_us(caller) : handle != RTLD_DEFAULT || is_global(name));
-    return {same_from_here ? reinterpret_cast<void*>(hooked_dlvsym) : reinterpret_cast<void*>(next_loader().vsym)};
+    return {reinterpret_cast<void*>(needs_wrapper(handle, name, caller) ? hooked_dlvsym : next_loader().vsym)};
 }
 
 /// Programs find a library's path from the address of one of its functions.

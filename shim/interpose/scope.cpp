@@ -59,8 +59,8 @@ void* find_locally(Modules modules, const Module* root, const char* name, const 
     return nullptr;
 }
 
-/// `must_exist` also searches modules outside the referrer's own dependencies, where its opener's may have put it.
-void* resolve(const Reference& reference, bool must_exist) {
+/// The global scope, then the referrer's dependencies, then anywhere, since whoever opened it may have supplied it.
+void* resolve(const Reference& reference) {
     const char* name = name_of(reference.entry);
     const char* version = reference.version.empty() ? nullptr : reference.version.c_str();
     const LoaderUse use;
@@ -77,8 +77,7 @@ void* resolve(const Reference& reference, bool must_exist) {
         const Module* referrer = module_at(modules, reference.from);
         if (target == nullptr && referrer != nullptr) target = find_locally(modules, referrer, name, version);
         for (const Module& module : modules) {
-            if (target == nullptr && must_exist && !module.is_cuguard())
-                target = module.definition(name, version).address;
+            if (target == nullptr && !module.is_cuguard()) target = module.definition(name, version).address;
         }
     });
     return target;
@@ -121,7 +120,7 @@ void* bind(Entry entry, const void* caller) {
         for (auto module = modules.begin(); !own_reference && module != modules.end() && !take_from(*module, true);)
             ++module;
     });
-    void* target = resolve(reference, true);
+    void* target = resolve(reference);
     if (copies_loaded && !own_reference && reference.slot != nullptr) {
         separate_copies();
     } else if (target != nullptr) {
@@ -146,7 +145,19 @@ void* linked_target(Entry entry, const void* caller) noexcept {
     return target;
 }
 
-void* default_target(Entry entry, const void* caller) { return resolve({entry, caller}, false); }
+void* global_target(Entry entry) {
+    const LoaderUse use;
+    return system_loader().sym(RTLD_NEXT, name_of(entry));
+}
+
+void* local_target(Entry entry, const void* caller, const char* version) {
+    void* target = nullptr;
+    with_modules([&](Modules modules) {
+        if (const Module* root = module_at(modules, caller))
+            target = find_locally(modules, root, name_of(entry), version);
+    });
+    return target;
+}
 
 void separate_copies() {
     std::vector<Reference> references;
@@ -172,7 +183,7 @@ void separate_copies() {
         }
     });
     for (const Reference& reference : references) {
-        void* target = resolve(reference, true);
+        void* target = resolve(reference);
         with_modules([&](Modules modules) {
             const bool still_there =
                 module_at(modules, reference.slot) != nullptr && *reference.slot == export_of(reference.entry);
