@@ -20,25 +20,33 @@ struct Layout {
     int code;
     int position;
     int owner;
-    int bytecode;  ///< in a code object, as are the next two
+    int bytecode;  ///< in a code object, as are the next five
     int file;
     int name;
+    int serial;
+    int first_line;
+    int line_table;
     int ascii_text;  ///< in a string, as is the next
     int other_text;
 };
 
+// clang-format off
 constexpr Layout layouts[] = {
-    {8, 24, -1, 24, 32, 104, 0, 0, 104, 112, 48, 72},  {9, 24, -1, 24, 32, 104, 0, 0, 104, 112, 48, 72},
-    {10, 24, -1, 24, 32, 96, 0, 0, 104, 112, 48, 72},  {11, 56, 8, 48, 32, 56, 0, 184, 112, 120, 48, 72},
-    {12, 56, 0, 8, 0, 56, 70, 192, 112, 120, 40, 56},  {13, 72, -1, 8, 0, 56, 70, 200, 112, 120, 40, 56},
-    {14, 72, -1, 8, 0, 56, 74, 208, 112, 120, 40, 56},
+    { 8, 24, -1, 24, 32, 104,  0,   0, 104, 112,  0, 40, 120, 48, 72},
+    { 9, 24, -1, 24, 32, 104,  0,   0, 104, 112,  0, 40, 120, 48, 72},
+    {10, 24, -1, 24, 32,  96,  0,   0, 104, 112,  0, 40, 120, 48, 72},
+    {11, 56,  8, 48, 32,  56,  0, 184, 112, 120,  0, 72, 136, 48, 72},
+    {12, 56,  0,  8,  0,  56, 70, 192, 112, 120, 92,  0,   0, 40, 56},
+    {13, 72, -1,  8,  0,  56, 70, 200, 112, 120, 92,  0,   0, 40, 56},
+    {14, 72, -1,  8,  0,  56, 74, 208, 112, 120, 92,  0,   0, 40, 56},
 };
+// clang-format on
 
 // The same in all of them.
 constexpr int object_type = 8;
-constexpr int string_length = 16;
-constexpr int string_hash = 24;
+constexpr int object_length = 16;
 constexpr int string_state = 32;
+constexpr int bytes_data = 32;
 constexpr uint8_t first_owner_without_code = 3;
 
 using Object = const char*;
@@ -77,6 +85,21 @@ struct Interpreter {
         }
     }
 
+    /// Tells a code object from earlier ones at its address: a notebook frees and compiles them all day.
+    uint64_t identity(Object code) const {
+        if (layout->serial != 0) return field<uint32_t>(code, layout->serial);
+        // Before 3.12 there is no serial number, so the ends of its file's name and of its line table stand in.
+        const Object file = field(code, layout->file);
+        const Object lines = field(code, layout->line_table);
+        const bool compact = (field<uint8_t>(file, string_state) & 0x20) != 0;
+        const Object file_end = file + layout->ascii_text + (compact ? field<size_t>(file, object_length) : 0);
+        const auto size = field<size_t>(lines, object_length);
+        return field<uint64_t>(file_end, -8) * 3 + field<uint64_t>(file_end, -16) * 5 +
+               field<uint64_t>(lines + size, bytes_data - 8) * 7 +
+               (size > 8 ? field<uint64_t>(lines, bytes_data) : 0) * 11 + (size << 20) +
+               field<uint32_t>(code, layout->first_line);
+    }
+
     int line(Object frame, Object code) const {
         if (layout->bytecode == 0) return frame_line(frame);
         return code_line(code, static_cast<int>(field(frame, layout->position) - (code + layout->bytecode)));
@@ -86,7 +109,7 @@ struct Interpreter {
         const auto state = field<uint8_t>(string, string_state);
         const bool compact = (state & 0x20) != 0;
         if (field(string, object_type) != string_type || !compact) return "?";
-        const size_t length = std::min(field<size_t>(string, string_length), longest_name);
+        const size_t length = std::min(field<size_t>(string, object_length), longest_name);
         if ((state & 0x40) != 0) return {string + layout->ascii_text, length};
         const size_t width = std::min(state >> 2 & 7, 4);
         std::string utf8;
@@ -168,13 +191,10 @@ void digest_python_stack(uint64_t& digest) noexcept {
     if (python == nullptr) return;
     python->walk([&](Object frame, Object code) {
         const Layout& layout = *python->layout;
-        const Object file = field(code, layout.file);
-        // A notebook frees code objects and reuses their addresses, so the names count too.
-        const uint64_t names = reinterpret_cast<uintptr_t>(file) * 31 + field<uint64_t>(file, string_hash) +
-                               field<uint64_t>(field(code, layout.name), string_hash) * 7;
         const uint64_t position =
             layout.bytecode != 0 ? field<uint64_t>(frame, layout.position) : field<uint32_t>(frame, layout.position);
-        mix(digest, reinterpret_cast<uintptr_t>(code) ^ std::rotl(position, 32) ^ names);
+        mix(digest, (reinterpret_cast<uintptr_t>(code) ^ std::rotl(position, 32)) +
+                        python->identity(code) * 0xc2b2ae3d27d4eb4f);
     });
 }
 
