@@ -20,7 +20,11 @@ namespace {
 }
 
 [[gnu::always_inline]] inline Nesting inside(const Nesting& outer, CallId id, Effect effect) {
-    return {static_cast<uint8_t>(outer.depth + 1), id, effect, outer.in_create || effect == Effect::create,
+    return {static_cast<uint8_t>(outer.depth + 1),
+            id,
+            effect,
+            outer.in_create || effect == Effect::create,
+            outer.in_collective || info(id).api == Api::nccl,
             outer.injected};
 }
 

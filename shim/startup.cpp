@@ -75,6 +75,12 @@ void anchor_path(const char* name, const std::string& absolute) {
 
 }  // namespace
 
+/// A program built with AddressSanitizer aborts if any library is loaded before the sanitizer's own, for fear that it
+/// replaces malloc. This one does not, and says so through the sanitizer's hook for default options.
+extern "C" [[gnu::visibility("default"), gnu::no_sanitize("address")]] const char* __asan_default_options() {
+    return "verify_asan_link_order=0";
+}
+
 const Settings& settings() noexcept {
     if (const Configuration* found = configuration()) [[likely]] {
         return found->settings;

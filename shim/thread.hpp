@@ -22,6 +22,7 @@ struct Nesting {
     CallId id = CallId::count;
     Effect effect = Effect::other;
     bool in_create = false;
+    bool in_collective = false;
     bool injected = false;  ///< cuguard asked for it
 };
 

@@ -63,8 +63,10 @@ private:
 
 /// The framework's frees are the program's memory going, so they are recorded, one level inside the create.
 void with_recording(const Call& create, auto work) {
-    const Nesting nesting = std::exchange(
-        this_thread.nesting, {static_cast<uint8_t>(create.depth + 1), create.id, Effect::create, true, true});
+    const Nesting nesting = std::exchange(this_thread.nesting, {.depth = static_cast<uint8_t>(create.depth + 1),
+                                                                .effect = Effect::create,
+                                                                .in_create = true,
+                                                                .injected = true});
     this_thread.busy = false;
     work();
     this_thread.busy = true;

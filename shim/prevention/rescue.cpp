@@ -119,7 +119,7 @@ std::optional<Prospect> examine(Recorder& recorder, const Invocation& invocation
 bool is_allowed(const Recorder& recorder, const Invocation& invocation) {
     // One rank of a collective must not try again alone. During a capture, freeing memory would spoil it.
     return recorder.session.settings.retry.count() > 0 && invocation.call.info().api != Api::nccl &&
-           !invocation.outer.injected && recorder.session.rescue.open_captures == 0;
+           !invocation.outer.in_collective && !invocation.outer.injected && recorder.session.rescue.open_captures == 0;
 }
 
 }  // namespace
