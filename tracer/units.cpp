@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <span>
 
 #include "tracer/text.hpp"
@@ -54,9 +53,12 @@ double parse_quantity(std::string_view text, std::span<const Unit> units, std::s
     throw refusal("has an unknown unit");
 }
 
+/// Spares every process that the shim is preloaded into the loading of libm.
+uint64_t nearest(double value) { return (static_cast<uint64_t>(2 * value) + 1) / 2; }
+
 uint64_t whole(double value, double most, std::string_view text, std::string_view limit) {
     if (value > most) throw InputError(fmt::format("'{}' is more than {}", printable(text), limit));
-    return static_cast<uint64_t>(std::llround(value));
+    return nearest(value);
 }
 
 }  // namespace
@@ -92,7 +94,9 @@ std::string format_size(uint64_t bytes) {
     if (bytes < KiB) return fmt::format("{} B", bytes);
     const bool small = bytes < MiB;
     const double value = static_cast<double>(bytes) / static_cast<double>(small ? KiB : MiB);
-    return fmt::format("{} {}", value < 10 ? std::round(value * 10) / 10 : std::round(value), small ? "KiB" : "MiB");
+    return fmt::format("{} {}",
+                       value < 10 ? static_cast<double>(nearest(value * 10)) / 10 : static_cast<double>(nearest(value)),
+                       small ? "KiB" : "MiB");
 }
 
 std::string format_time(std::chrono::nanoseconds time) {

@@ -57,7 +57,8 @@ Conclusion exclusive_mode(const Case& problem) {
     if (mode > 0)
         finding.saw("GPU {} is in {} compute mode.", problem.call().device(), mode == 2 ? "prohibited" : "exclusive");
     const Neighbours neighbours(problem.failure.evidence);
-    if (!neighbours.holders.empty()) finding.saw("{}.", Neighbours::describe(*neighbours.holders.front()));
+    const auto owner = std::ranges::find_if(neighbours.holders, [](const Note* h) { return !h->has("graphics"); });
+    if (owner != neighbours.holders.end()) finding.saw("{}.", Neighbours::describe(**owner));
     return finding.advise(
         "have each rank choose its own GPU before any other CUDA call, as with torch.cuda.set_device(local_rank)");
 }

@@ -41,6 +41,7 @@ std::string Neighbours::describe(const Note& holder) {
     for (const char* key : {"name", "user", "state", "role"}) {
         if (holder.has(key)) about.push_back(holder.text(key));
     }
+    if (holder.has("graphics")) about.emplace_back("desktop");
     if (!holder.has("name")) about.insert(about.begin(), "not visible from here");
     const std::string amount = holder.has("bytes") ? "holds " + format_size(held_by(&holder)) : "has the GPU open";
     return fmt::format("pid {} ({}) {}", holder.text("pid"), fmt::join(about, ", "), amount);

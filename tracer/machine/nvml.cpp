@@ -76,7 +76,7 @@ bool uses_a_gpu(pid_t pid, bool have_context) {
     return !have_context && read_link("/proc/self/ns/pid") == "pid:[4026531836]";
 }
 
-void identify(Note& note, pid_t pid, bool graphics) {
+void identify(Note& note, pid_t pid) {
     const auto status = process_status(pid);
     struct stat directory{};
     if (!status || stat(fmt::format("/proc/{}", pid).c_str(), &directory) != 0) return;
@@ -90,7 +90,7 @@ void identify(Note& note, pid_t pid, bool graphics) {
     if (status->state == 'Z') note.add("state", "zombie");
     const bool related =
         (status->parent == getppid() && getpgid(pid) == getpgrp()) || pid == getppid() || status->parent == getpid();
-    if (graphics || related) note.add("role", graphics ? "desktop" : "same job");
+    if (related) note.add("role", "same job");
 }
 
 struct Inquiry {
@@ -108,7 +108,7 @@ struct Inquiry {
             if (holder.bytes) note.add("bytes", *holder.bytes);
             if (pid == getpid()) note.add("self", 1);
             if (holder.graphics) note.add("graphics", 1);
-            if (our_namespace || uses_a_gpu(pid, have_context)) identify(note, pid, holder.graphics);
+            if (our_namespace || uses_a_gpu(pid, have_context)) identify(note, pid);
             if (note.has("name")) explained += holder.bytes.value_or(0);
         }
         // NVML misses a process that only keeps the device open, such as the child of a killed job.
@@ -119,8 +119,7 @@ struct Inquiry {
         for (const std::string& name : list_directory("/proc")) {
             const auto pid = parse_integer<pid_t>(name);
             if (!pid || *pid == getpid() || holders.contains(*pid) || notes.size() > most_holders) continue;
-            if (has_open(*pid, node))
-                identify(notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", *pid), *pid, false);
+            if (has_open(*pid, node)) identify(notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", *pid), *pid);
         }
     }
 

@@ -15,7 +15,7 @@ namespace {
 /// What a trace with no file keeps, which is enough to explain a failure.
 constexpr uint64_t memory_limit = 2 * MiB;
 /// How much is folded at once. The thread that does it stalls for about as long as reading this takes.
-constexpr uint64_t drop_batch = 4 * MiB;
+constexpr uint64_t largest_batch = MiB;
 
 constexpr size_t whole_pages(size_t bytes) { return (bytes + page - 1) / page * page; }
 
@@ -44,10 +44,22 @@ Store::Store(std::string path, uint64_t limit, void (*on_abandon)(int))
     notice_abandonment();
 }
 
+uint64_t Store::budget() const { return slots_.writes_file() ? limit_ : memory_limit; }
+
+uint64_t Store::batch() const {
+    // Writing a checkpoint costs as much as it is long, so at least that much is dropped each time.
+    return std::max(std::min(budget() / 16, largest_batch), checkpoint_bytes_);
+}
+
+uint64_t Store::next_checkpoint_bytes() const {
+    // An allocation that stays live takes up to three times as much room there as its record did.
+    return checkpoint_bytes_ + std::min(3 * batch(), budget() / 5);
+}
+
 uint64_t Store::limit() const {
     // The old checkpoint stands until the new one is whole, and calls need room beside both.
-    const uint64_t least = 2 * checkpoint_bytes_ + std::max(checkpoint_bytes_ / 2, smallest_limit / 2);
-    return slots_.writes_file() ? std::max(limit_, least) : slots_.file_size() + std::max(memory_limit, least);
+    const uint64_t least = checkpoint_bytes_ + next_checkpoint_bytes() + std::max(checkpoint_bytes_ / 4, 4 * page);
+    return (slots_.writes_file() ? 0 : slots_.file_size()) + std::max(budget(), least);
 }
 
 void Store::notice_abandonment() {
@@ -73,14 +85,13 @@ Chunk* Store::grow(size_t size) {
 Chunk* Store::take(uint32_t lane, size_t least, size_t wanted, bool may_drop) {
     least = whole_pages(least + sizeof(Chunk) + varint::slack);
     if (least > largest_chunk) return nullptr;
-    const uint64_t allowed = slots_.writes_file() ? limit_ : memory_limit;
-    const size_t size = std::max(least, std::min({whole_pages(wanted), whole_pages(allowed / 32), largest_chunk}));
+    const size_t size = std::max(least, std::min({whole_pages(wanted), whole_pages(budget() / 32), largest_chunk}));
 
     if (may_drop) {
         uint64_t spare = limit() - std::min(limit(), slots_.size());
         for (const Chunk* chunk : free_) spare += chunk->size;
-        // The next checkpoint must fit too, and it may be larger than the last.
-        if (spare < size + std::max(checkpoint_bytes_ + checkpoint_bytes_ / 4, allowed / 4 / 2)) drop_oldest();
+        const uint64_t needed = size + next_checkpoint_bytes();
+        if (spare < needed) drop_oldest(needed - spare + batch());
     }
     const auto reusable = std::ranges::find_if(free_, [&](const Chunk* chunk) { return chunk->size >= least; });
     Chunk* chunk = reusable != free_.end() ? *reusable : nullptr;
@@ -108,7 +119,7 @@ Chunk* Store::exchange_chunk(uint32_t lane, Chunk* finished, size_t bytes) noexc
     return nullptr;
 }
 
-void Store::drop_oldest() {
+void Store::drop_oldest(uint64_t goal) {
     const bool abandoned = header_ != file_header_;
     const auto reusable = [&](const Place& place) { return !abandoned || place.offset >= slots_.file_size(); };
     std::vector<const Place*> finished;
@@ -118,9 +129,6 @@ void Store::drop_oldest() {
     if (finished.empty()) return;
     std::ranges::sort(finished, {}, &Place::finished);
 
-    // Writing a checkpoint costs as much as it is long, so at least that much is dropped each time.
-    const uint64_t goal =
-        std::max(std::min((limit() - slots_.file_size() * abandoned) / 8, drop_batch), 2 * checkpoint_bytes_);
     Ticks until = 0;
     uint64_t bytes = 0;
     for (const Place* place : finished) {

@@ -40,11 +40,14 @@ private:
     };
     static constexpr Ticks open = UINT64_MAX;
 
+    uint64_t budget() const;
+    uint64_t batch() const;
+    uint64_t next_checkpoint_bytes() const;
     uint64_t limit() const;
     format::Chunk* take(uint32_t lane, size_t least, size_t wanted, bool may_drop);
     format::Chunk* grow(size_t size);
     void notice_abandonment();
-    void drop_oldest();
+    void drop_oldest(uint64_t goal);
     bool write_checkpoint(const format::Positions& positions, const State& state);
 
     Clock clock_;
