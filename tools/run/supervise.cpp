@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -72,8 +73,8 @@ public:
 
     void pass_on_what_is_due() {
         const auto now = steady_clock::now();
-        std::erase_if(witnessed_, [&](const Seen& seen) { return now - seen.time > memory; });
         while (!ours_.empty()) {
+            std::erase_if(witnessed_, [&](const Seen& seen) { return ours_.front().time - seen.time > memory; });
             const signalfd_siginfo& info = ours_.front().info;
             const auto twin = std::ranges::find_if(
                 witnessed_, [&](const Seen& seen) { return seen.info.ssi_signo == info.ssi_signo; });
@@ -106,17 +107,14 @@ private:
     std::deque<Seen> witnessed_;
 };
 
-/// Reaps what has ended, orphans too when we are PID 1. True once the command has.
-bool reap(Outcome& outcome, bool& stop_requested) {
+/// Reaps what has ended, orphans too when we are PID 1. True once the command has. `stopped_by` follows its stops.
+bool reap(Outcome& outcome, int& stopped_by) {
     int status = 0;
-    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
         if (pid != outcome.pid) continue;
         outcome.status = status;
-        if (!WIFSTOPPED(status)) return true;
-        // The shell waits for us to stop too. But whoever sent SIGSTOP to the command alone will not wake us.
-        if (std::exchange(stop_requested, false) || WSTOPSIG(status) != SIGSTOP) {
-            deliver_to_self(WSTOPSIG(status) == SIGSTOP ? SIGTSTP : WSTOPSIG(status));
-        }
+        stopped_by = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
+        if (WIFEXITED(status) || WIFSIGNALED(status)) return true;
     }
     return false;
 }
@@ -144,10 +142,15 @@ Outcome supervise(const std::function<void()>& execute, const std::function<void
     const Descriptor reports(ends[0]);
     const Descriptor to_parent(ends[1]);
 
+    const Descriptor gate(checked(eventfd(0, EFD_CLOEXEC), "eventfd"));
+
     const pid_t self = getpid();
     Outcome outcome{.pid = checked(fork(), "fork")};
     if (outcome.pid == 0) {
         die_with(self);
+        // The command must not start before the witness has.
+        eventfd_t open = 0;
+        eventfd_read(gate.get(), &open);
         signal(SIGCHLD, inherited_child_action);
         sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
         execute();
@@ -160,8 +163,11 @@ Outcome supervise(const std::function<void()>& execute, const std::function<void
         bear_witness(signals.get(), to_parent.get());
     }
 
+    eventfd_write(gate.get(), 1);
+
     Relay relay(outcome.pid);
     bool stop_requested = false;
+    int stopped_by = 0;
     for (bool ended = false; !ended;) {
         pollfd sources[] = {{reports.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}};
         const bool idle = poll(sources, 2, relay.waiting() ? 5 : -1) == 0;
@@ -171,13 +177,18 @@ Outcome supervise(const std::function<void()>& execute, const std::function<void
             const auto number = static_cast<int>(info.ssi_signo);
             const auto sender = static_cast<pid_t>(info.ssi_pid);
             if (number == SIGTSTP || number == SIGCONT) stop_requested = number == SIGTSTP;
-            if (number == SIGCHLD) ended = reap(outcome, stop_requested);
+            if (number == SIGCHLD) ended = reap(outcome, stopped_by);
             // What the command sends to its parent is not for itself.
             if (number != SIGCHLD && sender != outcome.pid && sender != self) relay.received(info);
             if (number == SIGINT || number == SIGTERM) {
                 outcome.interrupted = true;
                 on_interrupt();
             }
+        }
+        // The shell waits for us to stop too. But whoever sent SIGSTOP to the command alone will not wake us.
+        if (stopped_by != 0 && (std::exchange(stop_requested, false) || stopped_by != SIGSTOP)) {
+            deliver_to_self(stopped_by == SIGSTOP ? SIGTSTP : stopped_by);
+            stopped_by = 0;
         }
         // Only when all reports have been read: we may have been stopped for longer than the grace.
         if (idle) relay.pass_on_what_is_due();
