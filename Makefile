@@ -34,6 +34,7 @@ include mk/package.mk
 include mk/gpu.mk
 include mk/replay.mk
 include mk/bench.mk
+include mk/stress.mk
 include mk/lint.mk
 
 clean:

@@ -1,5 +1,6 @@
 """Runs commands under cuguard and reads what they leave behind."""
 
+import contextlib
 import functools
 import json
 import os
@@ -119,6 +120,33 @@ class Job:
         return "\n".join(self.unrecovered[0]["evidence"] + self.unrecovered[0]["advice"])
 
 
+class Running:
+    """A job that has started."""
+
+    def __init__(self, process, traces):
+        self.process, self.pid, self.traces = process, process.pid, traces
+        self.stderr = ""
+
+    def wait_for(self, words):
+        """Reads stderr up to a line with these words, and returns that line."""
+        while line := self.process.stderr.readline():
+            self.stderr += line
+            if words in line:
+                return line
+        raise AssertionError(f"no {words!r} in: {self.stderr}")
+
+    def snapshot(self):
+        return Job(subprocess.CompletedProcess([], None, "", ""), self.traces)
+
+    def finish(self):
+        """Ends its input and waits for it."""
+        self.process.stdin.close()
+        stderr = self.stderr + self.process.stderr.read()
+        return Job(
+            subprocess.CompletedProcess([], self.process.wait(), self.process.stdout.read(), stderr), self.traces
+        )
+
+
 class Guard:
     """Starts jobs, each with a trace directory of its own. A `card` of None means this machine's own libraries."""
 
@@ -138,6 +166,19 @@ class Guard:
         """Under `cuguard run`."""
         traces = self.new_traces()
         return Job(execute(self.command(command, flags, card, traces), **options), traces)
+
+    @contextlib.contextmanager
+    def started(self, command, flags="", card="6gb", *, ready="ready\n", **variables):
+        """Under `cuguard run`, from when it has printed `ready`, if that is not None. It is killed afterwards."""
+        traces = self.new_traces()
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = self.command(command, flags, card, traces)
+        with subprocess.Popen(command, env=clean_environment(**variables), text=True, **pipes) as process:
+            try:
+                assert ready is None or process.stdout.readline() == ready, process.stderr.read()
+                yield Running(process, traces)
+            finally:
+                process.kill()
 
     def preloaded(self, command, card="6gb", **options):
         """With nothing but LD_PRELOAD and variables."""
