@@ -96,8 +96,8 @@ class Tracers:
 class SessionDaemon:
     """An lttng-sessiond of our own.
 
-    It always opens a TCP port for agents, so it gets a network namespace with no interface up. And for root it would
-    use the system's directory, so it and its clients see themselves as another user.
+    It has no switch for its agents' TCP port, so it gets an empty network namespace and a port that it may not bind.
+    For root it would use the system's directory, so it and its clients see themselves as another user.
     """
 
     AS_USER = ("unshare", "--map-user=1000", "--map-group=1000")
@@ -113,7 +113,8 @@ class SessionDaemon:
         (consumer,) = self.prefix.rglob("lttng-consumerd")
         command = [*self.AS_USER, "--net", self.prefix / "bin/lttng-sessiond", "--no-kernel", "--quiet"]
         self.process = subprocess.Popen(
-            words([*command, f"--consumerd64-path={consumer}"]), env=clean_environment(**self.variables)
+            words([*command, f"--consumerd64-path={consumer}", "--agent-tcp-port=1"]),
+            env=clean_environment(**self.variables),
         )
         for _ in range(100):
             if self.process.poll() is not None or self.control("list", check=False).returncode == 0:
