@@ -62,7 +62,7 @@ struct Worker {
 [[gnu::noinline]] void descend(int depth, size_t path, auto& bottom) {
     if (depth == 0) {
         bottom();
-    } else if ((path & 1) != 0) {
+    } else if ((path & 1) != 0) {  // NOLINT(bugprone-branch-clone): the padding keeps the two calls apart
         descend(depth - 1, path >> 1, bottom);
         asm volatile("nop");
     } else {

@@ -144,7 +144,8 @@ void Player::allocate(const Call& recorded) {
 
     std::optional<Call> replayed = request.granted;
     if (!replayed) {
-        if (!(replayed = issue(recorded, request.replayed_bytes))) return;
+        replayed = issue(recorded, request.replayed_bytes);
+        if (!replayed) return;
         // How little the program could do with is unknown. A region that doubles holds more than half in need.
         const bool backs_off = recorded.status == 0 && framework != nullptr && framework->preallocates();
         const uint64_t least = std::max(request.replayed_bytes / (request.resized ? 16 : 2), 16 * MiB);

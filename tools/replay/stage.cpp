@@ -79,7 +79,7 @@ bool Stage::can_issue(const Call& recorded) {
     if (row.effect == Effect::allocate && recorded.device() == no_device)
         return std::min(recorded.bytes(), largest_size) + pinned_ <= most_pinned();
     // A real communicator waits for its peers, and a real plan needs the sizes behind its pointers.
-    return row.api != Api::nccl && !(row.effect == Effect::create && row.has(Role::opaque));
+    return row.api != Api::nccl && (row.effect != Effect::create || !row.has(Role::opaque));
 }
 
 uint64_t Stage::stream(uint64_t recorded) {
