@@ -128,7 +128,9 @@ def test_a_stopped_holder_is_named(tmp_path):
 def test_real_libraries_without_a_gpu(tmp_path, cause):
     if cause != "driver-missing":
         place = CUDA_LIB.parent if cause == "stub-driver" else environment("driver")
-        driver = next(place.rglob("stubs/libcuda.so" if cause == "stub-driver" else "libcuda.so.1"))
+        driver = next(place.rglob("stubs/libcuda.so" if cause == "stub-driver" else "libcuda.so.1"), None)
+        if driver is None and cause == "stub-driver":
+            pytest.skip("NVIDIA's wheels have no stub of the driver")
         (tmp_path / "libcuda.so.1").symlink_to(driver)
     findings = doctor(LD_LIBRARY_PATH=f"{tmp_path}:{CUDNN_LIB}:{CUDA_LIB}")
     assert (findings["ready"], findings["simulated"], causes(findings)) == (False, False, {cause})

@@ -92,6 +92,8 @@ def test_no_driver(guard, command):
 
 @pytest.mark.parametrize("arguments", [[], ["allocate"]])
 def test_the_link_stub(guard, tmp_path, arguments):
+    if not (CUDA_LIB / "stubs/libcuda.so").exists():
+        pytest.skip("NVIDIA's wheels have no stub of the driver")
     (tmp_path / "stubs").mkdir()
     (tmp_path / "stubs/libcuda.so.1").symlink_to(CUDA_LIB / "stubs/libcuda.so")
     job = run_both(guard, [HOSTS / "real-shared", *arguments], LD_LIBRARY_PATH=tmp_path / "stubs")
