@@ -1,5 +1,6 @@
 #include "shim/driver.hpp"
 
+#include "shim/interpose/entry.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/thread.hpp"
 #include "tracer/libraries.hpp"
@@ -14,6 +15,14 @@ void load(Function& function, const Module& module, std::initializer_list<std::s
     for (const std::string_view name : names) {
         if (function == nullptr) function = module.find<Function>(name);
     }
+}
+
+constinit std::atomic<const void*> functions_in_use[entry_count];
+constinit std::atomic<uint32_t> sightings = 0;
+
+/// The loader lists a module before it has relocated it, so only one that the host has functions from may be called.
+bool is_in_use(const Module& module) {
+    return std::ranges::any_of(functions_in_use, [&](const auto& function) { return module.contains(function); });
 }
 
 /// By its soname. Frameworks export stubs of the same functions, and calling those would load the driver.
@@ -58,24 +67,30 @@ bool Driver::primary_context_is_active(int device) const {
     return primary_context_state == nullptr || primary_context_state(device, &flags, &active) != 0 || active != 0;
 }
 
+void notice_function(size_t entry, const void* function) {
+    if (functions_in_use[entry].exchange(function) != function) ++sightings;
+}
+
 const Driver* find_driver() noexcept {
     static constinit std::atomic<uint64_t> absent_at = 0;
+    const uint32_t now = unloads;
+    const uint64_t stamp = uint64_t{sightings} << 32 | now;
+    if (stamp == absent_at) return nullptr;
     Driver* found = nullptr;
     quietly([&] {
-        const uint32_t now = unloads;
-        const uint64_t changes = module_changes();
-        if (changes == absent_at) return;
         with_modules([&](Modules modules) {
-            const auto module = std::ranges::find_if(modules, is_driver);
-            if (module == modules.end()) return;
-            const Driver loaded(*module);
-            found = known_driver;
-            if (found == nullptr || found->address != loaded.address || found->memory_info != loaded.memory_info)
-                found = new Driver(*module);
-            found->valid_at = now;
+            const auto module =
+                std::ranges::find_if(modules, [](const Module& each) { return is_driver(each) && is_in_use(each); });
+            if (module != modules.end()) {
+                const Driver loaded(*module);
+                found = known_driver;
+                if (found == nullptr || found->address != loaded.address || found->memory_info != loaded.memory_info)
+                    found = new Driver(*module);
+                found->valid_at = now;
+            }
+            known_driver = found;
         });
-        known_driver = found;
-        if (found == nullptr) absent_at = changes;
+        if (found == nullptr) absent_at = stamp;
     });
     return found;
 }

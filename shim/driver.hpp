@@ -38,6 +38,9 @@ struct Driver {
     bool primary_context_is_active(int device) const;
 };
 
+/// Told each real function that the host has been given, under its entry's number.
+void notice_function(size_t entry, const void* function);
+
 inline constinit std::atomic<Driver*> known_driver = nullptr;
 const Driver* find_driver() noexcept;
 

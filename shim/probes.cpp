@@ -127,6 +127,7 @@ std::vector<Note> loaded_libraries() {
             entry.runtime_version = module.find<size_t (*)()>("cudnnGetCudartVersion");
         }
     });
+    finish_loads();
     const LoaderUse use;
     std::vector<Note> notes;
     for (auto& [note, version, runtime_version] : found) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "shim/driver.hpp"
 #include "shim/interpose/wrapper_count.hpp"
 #include "shim/startup.hpp"
 
@@ -26,6 +27,31 @@ constexpr char resolver_names[][40] = {
 #include "shim/interpose/resolvers.def"
 };
 
+constexpr const char* name_at(size_t index) {
+    return index < call_count ? call_table[index].name : resolver_names[index - call_count];
+}
+
+// Every dlsym in the process asks whether its name is ours, so names are found by a hash of a few letters.
+constexpr size_t bucket_count = 2048;
+constexpr size_t shortest_name = 5;
+
+constexpr size_t bucket_of(const char* name, size_t length) {
+    const auto letter = [&](size_t at) { return static_cast<size_t>(static_cast<uint8_t>(name[at])); };
+    return (length * 331 + letter(length - 1) * 97 + letter(length - 4) * 29 + letter(length / 2) * 7 + letter(4)) %
+           bucket_count;
+}
+
+constexpr auto buckets = [] {
+    std::array<uint8_t, bucket_count> indices{};
+    indices.fill(entry_count);
+    for (size_t index = 0; index < entry_count; ++index) {
+        size_t bucket = bucket_of(name_at(index), std::string_view(name_at(index)).size());
+        while (indices[bucket] != entry_count) bucket = (bucket + 1) % bucket_count;
+        indices[bucket] = static_cast<uint8_t>(index);
+    }
+    return indices;
+}();
+
 /// Which of `stubs` starts at `address`.
 template <size_t count, size_t size>
 std::optional<size_t> index_in(char (&stubs)[count][size], const void* address) {
@@ -35,18 +61,19 @@ std::optional<size_t> index_in(char (&stubs)[count][size], const void* address) 
 
 }  // namespace
 
-std::optional<Entry> find_entry(std::string_view name) {
-    if (const auto id = find_call(name)) return entry_of(*id);
-    if (!name.starts_with("cuGetP") && !name.starts_with("cudaGetDr")) return std::nullopt;
-    const auto* found = std::ranges::find_if(resolver_names, [&](const char* known) { return name == known; });
-    if (found == std::end(resolver_names)) return std::nullopt;
-    return static_cast<Entry>(call_count + (found - resolver_names));
+Entry find_entry(const char* name) {
+    const bool has_our_prefix =
+        name != nullptr && ((name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'c'));
+    const size_t length = has_our_prefix ? std::strlen(name) : 0;
+    if (length < shortest_name) return Entry::count;
+    for (size_t bucket = bucket_of(name, length); buckets[bucket] != entry_count;
+         bucket = (bucket + 1) % buckets.size()) {
+        if (std::strcmp(name, name_at(buckets[bucket])) == 0) return static_cast<Entry>(buckets[bucket]);
+    }
+    return Entry::count;
 }
 
-const char* name_of(Entry entry) {
-    const auto index = static_cast<size_t>(entry);
-    return is_call(entry) ? call_table[index].name : resolver_names[index - call_count];
-}
+const char* name_of(Entry entry) { return name_at(static_cast<size_t>(entry)); }
 
 void* hook_of(Entry entry) {
     switch (entry) {
@@ -61,6 +88,7 @@ void* hook_of(Entry entry) {
 
 void* wrap(Entry entry, void* target) {
     if (target == nullptr || unwrap(target) != nullptr || settings().disable) return target;
+    notice_function(static_cast<size_t>(entry), target);
     const uintptr_t key = reinterpret_cast<uintptr_t>(target) << 8 | static_cast<uint8_t>(entry);
     const size_t home = key * 0x9e3779b97f4a7c15 >> 32;
     for (size_t step = 0; step < CUGUARD_WRAPPER_COUNT; ++step) {

@@ -18,7 +18,9 @@ constexpr size_t entry_count = static_cast<size_t>(Entry::count);
 constexpr Entry entry_of(CallId id) { return static_cast<Entry>(id); }
 constexpr bool is_call(Entry entry) { return entry <= Entry::last_call; }
 
-std::optional<Entry> find_entry(std::string_view name);
+/// Entry::count if the name, which may be null, is not hooked.
+Entry find_entry(const char* name);
+inline bool is_hooked(const char* name) { return find_entry(name) != Entry::count; }
 const char* name_of(Entry entry);
 
 /// The real function behind a hook, in the form in which entries.S passes it.

@@ -91,6 +91,12 @@ std::string LoaderUse::error() {
     return message != nullptr ? message : "";
 }
 
+void finish_loads() {
+    const LoaderUse use;
+    // Any lookup takes the lock that a load holds.
+    system_loader().sym(RTLD_NEXT, "malloc");
+}
+
 const char* own_path() {
     const link_map* own = own_map();
     return own != nullptr ? own->l_name : "";

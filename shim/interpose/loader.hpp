@@ -44,6 +44,10 @@ public:
     static std::string error();
 };
 
+/// Returns once the modules that with_modules has shown are ready to be called: another thread may still be loading
+/// one.
+void finish_loads();
+
 /// Where libcuguard.so was loaded from.
 const char* own_path();
 

@@ -11,11 +11,6 @@
 namespace cuguard::shim {
 namespace {
 
-bool is_hooked(const char* name) {
-    return name != nullptr && ((name[0] == 'c' && name[1] == 'u') || (name[0] == 'n' && name[1] == 'c')) &&
-           find_entry(name);
-}
-
 /// Whether the caller comes before cuguard in the search order, so that its "next" may be our export.
 bool precedes_us(const void* caller) noexcept {
     bool precedes = false;
@@ -49,7 +44,7 @@ void* look_up_for(const void* caller, void* handle, Entry entry, const char* ver
 }
 
 void* hooked_dlsym(void* handle, const char* name) noexcept {
-    const Entry entry = *find_entry(name);
+    const Entry entry = find_entry(name);
     // Asked from here, "next" means after cuguard, which is where a caller before us would have gone on to.
     void* found = handle == RTLD_NEXT ? export_of(entry) : next_loader().sym(handle, name);
     if (found == export_of(entry)) {
@@ -61,7 +56,7 @@ void* hooked_dlsym(void* handle, const char* name) noexcept {
 
 /// Our exports have no version, so dlvsym never finds them.
 void* hooked_dlvsym(void* handle, const char* name, const char* version) noexcept {
-    const Entry entry = *find_entry(name);
+    const Entry entry = find_entry(name);
     void* found = next_loader().vsym(handle, name, version);
     if (found == nullptr && (handle == RTLD_DEFAULT || handle == RTLD_NEXT)) {
         system_loader().error();

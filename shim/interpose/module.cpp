@@ -197,18 +197,6 @@ const Module* module_at(Modules modules, const void* address) {
     return found != modules.end() ? &*found : nullptr;
 }
 
-uint64_t module_changes() {
-    uint64_t changes = 0;
-    const ForkDelay delay;
-    dl_iterate_phdr(
-        [](dl_phdr_info* info, size_t, void* data) {
-            *static_cast<uint64_t*>(data) = info->dlpi_adds + info->dlpi_subs;
-            return 1;
-        },
-        &changes);
-    return changes;
-}
-
 bool redirect(const Import& import, void* destination) {
     // Writing through the kernel changes no page's protection, so it cannot race with the loader.
     const Descriptor memory(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));

@@ -83,9 +83,6 @@ void with_modules(const std::function<void(Modules)>& visit);
 
 const Module* module_at(Modules modules, const void* address);
 
-/// Rises whenever a module is loaded or unloaded.
-uint64_t module_changes();
-
 /// Overwrites an import's address, also where the loader has made it read-only.
 bool redirect(const Import& import, void* destination);
 

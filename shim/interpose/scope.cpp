@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "shim/driver.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/startup.hpp"
@@ -33,12 +34,10 @@ struct Reference {
     void** slot = nullptr;
 };
 
-bool is_hooked(const char* name) { return (name[0] == 'c' || name[0] == 'n') && find_entry(name); }
-
 std::vector<Reference> references_of(const Module& module) {
     std::vector<Reference> references;
     for (const Import& import : module.imports(is_hooked)) {
-        references.push_back({*find_entry(import.name), reinterpret_cast<const void*>(module.begin()),
+        references.push_back({find_entry(import.name), reinterpret_cast<const void*>(module.begin()),
                               import.version != nullptr ? import.version : "", import.slot});
     }
     return references;
@@ -59,28 +58,42 @@ void* find_locally(Modules modules, const Module* root, const char* name, const 
     return nullptr;
 }
 
-/// The global scope, then the referrer's dependencies, then anywhere, since whoever opened it may have supplied it.
-void* resolve(const Reference& reference) {
-    const char* name = name_of(reference.entry);
-    const char* version = reference.version.empty() ? nullptr : reference.version.c_str();
+/// Chooses among several definitions as the loader did when it bound the reference.
+void* choose(const Reference& reference, const char* name, const char* version) {
     const LoaderUse use;
     // Only the loader knows which modules are global. dlvsym passes over definitions that have no version, which a
     // versioned reference does accept, so both are asked.
     void* first = system_loader().sym(RTLD_NEXT, name);
     void* exact = version != nullptr && first != nullptr ? system_loader().vsym(RTLD_NEXT, name, version) : nullptr;
-    if (first != nullptr && (version == nullptr || first == exact)) return first;
-
     void* target = nullptr;
     with_modules([&](Modules modules) {
         const Module* provider = module_at(modules, first);
-        target = provider != nullptr && provider->definition(name, version).address != nullptr ? first : exact;
+        void* global = provider != nullptr && provider->definition(name, version).address != nullptr ? first : exact;
         const Module* referrer = module_at(modules, reference.from);
-        if (target == nullptr && referrer != nullptr) target = find_locally(modules, referrer, name, version);
-        for (const Module& module : modules) {
-            if (target == nullptr && !module.is_cuguard()) target = module.definition(name, version).address;
-        }
+        void* local = referrer != nullptr ? find_locally(modules, referrer, name, version) : nullptr;
+        // A global library that was loaded afterwards has not taken over what was bound already.
+        const bool came_later =
+            local != nullptr && module_at(modules, global) > std::max(referrer, module_at(modules, local));
+        target = global != nullptr && !came_later ? global : local;
     });
     return target;
+}
+
+/// The host may hold a lock that a library's constructor is waiting for, with the loader's lock held. So the loader
+/// is asked only if there is a choice.
+void* resolve(const Reference& reference) {
+    const char* name = name_of(reference.entry);
+    const char* version = reference.version.empty() ? nullptr : reference.version.c_str();
+    std::vector<void*> definitions;
+    with_modules([&](Modules modules) {
+        for (const Module& module : modules) {
+            void* definition = module.is_cuguard() ? nullptr : module.definition(name, version).address;
+            if (definition != nullptr) definitions.push_back(definition);
+        }
+    });
+    void* chosen = definitions.size() > 1 ? choose(reference, name, version) : nullptr;
+    // Outside both scopes, it may have been supplied by whoever opened the referrer.
+    return chosen != nullptr || definitions.empty() ? chosen : definitions.front();
 }
 
 void remember(Entry entry, uintptr_t begin, uintptr_t end, void* target, uint32_t valid_at) {
@@ -121,6 +134,7 @@ void* bind(Entry entry, const void* caller) {
             ++module;
     });
     void* target = resolve(reference);
+    if (target != nullptr) notice_function(static_cast<size_t>(entry), target);
     if (copies_loaded && !own_reference && reference.slot != nullptr) {
         separate_copies();
     } else if (target != nullptr) {
