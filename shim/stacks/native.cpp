@@ -1,10 +1,11 @@
 #include "shim/stacks/native.hpp"
 
 #include <fcntl.h>
+#define UNW_LOCAL_ONLY
+#include <libunwind.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "shim/fork.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/session.hpp"
 #include "tracer/text.hpp"
@@ -12,11 +13,44 @@
 namespace cuguard::shim {
 namespace {
 
-using Backtrace = int (*)(void**, int);
-
 int no_backtrace(void** /*frames*/, int /*size*/) { return 0; }
 
-constinit std::atomic<Backtrace> backtrace = nullptr;
+// libunwind's names are macros for others that say which processor they are for.
+#define QUOTED(name) #name
+#define SYMBOL(name) QUOTED(name)
+
+constinit struct {
+    int (*get_context)(unw_context_t*);
+    decltype(&unw_init_local) start;
+    decltype(&unw_step) step;
+    decltype(&unw_get_reg) get_register;
+    decltype(&unw_flush_cache) flush;
+    unw_addr_space_t* space;
+} stepwise{};
+
+int stepwise_backtrace(void** frames, int size) {
+    unw_context_t context;
+    unw_cursor_t cursor;
+    if (stepwise.get_context(&context) != 0 || stepwise.start(&cursor, &context) != 0) return 0;
+    int count = 0;
+    for (unw_word_t address = 0; count < size && stepwise.step(&cursor) > 0; ++count) {
+        if (stepwise.get_register(&cursor, UNW_REG_IP, &address) != 0) break;
+        frames[count] = reinterpret_cast<void*>(address);
+    }
+    return count;
+}
+
+void find_stepwise(const Module& libunwind) {
+    const auto find = [&]<class Pointer>(Pointer& into, const char* name) { into = libunwind.find<Pointer>(name); };
+    find(stepwise.get_context, SYMBOL(unw_tdep_getcontext));
+    find(stepwise.start, SYMBOL(unw_init_local));
+    find(stepwise.step, SYMBOL(unw_step));
+    find(stepwise.get_register, SYMBOL(unw_get_reg));
+    find(stepwise.flush, SYMBOL(unw_flush_cache));
+    find(stepwise.space, SYMBOL(unw_local_addr_space));
+}
+
+int first_backtrace(void** frames, int size);
 
 // libunwind tests whether an address is readable by writing it to a pipe that it keeps open. If the host closed those
 // descriptors and reused their numbers, it would read from and write to the host's files. So our copy gets a
@@ -62,24 +96,34 @@ Backtrace open_libunwind() {
     if (function == nullptr) {
         const std::string error = LoaderUse::error();
         Session* session = current_session();
-        if (backtrace.exchange(no_backtrace) == nullptr && session != nullptr) {
+        if (backtrace.exchange(no_backtrace) == first_backtrace && session != nullptr) {
             session->log.write(LogLevel::warn, "no native stacks will be recorded: " + printable(error));
         }
         return no_backtrace;
     }
-    with_modules([&](Modules modules) { pipeless::install(*module_at(modules, function)); });
+    with_modules([&](Modules modules) {
+        pipeless::install(*module_at(modules, function));
+        find_stepwise(*module_at(modules, function));
+    });
     return reinterpret_cast<Backtrace>(function);
+}
+
+int first_backtrace(void** frames, int size) {
+    Backtrace opened = no_backtrace;
+    quietly([&] { opened = open_libunwind(); });
+    Backtrace unopened = first_backtrace;
+    backtrace.compare_exchange_strong(unopened, opened);
+    return opened(frames, size);
 }
 
 }  // namespace
 
-size_t native_frames(std::span<void*> frames) noexcept {
-    if (backtrace.load(std::memory_order_acquire) == nullptr) [[unlikely]] {
-        quietly([] { backtrace = open_libunwind(); });
-        if (backtrace == nullptr) return 0;
-    }
-    const ForkDelay delay;
-    return std::max(backtrace.load(std::memory_order_relaxed)(frames.data(), static_cast<int>(frames.size())), 0);
+constinit std::atomic<Backtrace> backtrace = first_backtrace;
+
+void distrust_unwinding_cache() {
+    if (stepwise.flush == nullptr) return;
+    stepwise.flush(*stepwise.space, 0, 0);
+    backtrace = stepwise_backtrace;
 }
 
 }  // namespace cuguard::shim

@@ -140,21 +140,19 @@ const Layout* layout_of(const Module& python) {
     return found != std::end(layouts) ? found : nullptr;
 }
 
-void describe(Interpreter& into, const Module& python) {
+void describe(Interpreter& into, const Module& python, const Module& program) {
+    // The program may hold its own copy of a library's variables, and that is the one in use.
+    const auto variable = [&](const char* name) {
+        return (program.find(name) != nullptr ? program : python).find<Object>(name);
+    };
+    into.code_type = variable("PyCode_Type");
+    into.string_type = variable("PyUnicode_Type");
     into.address = python.begin();
     into.thread_state = python.find<Object (*)()>("PyGILState_GetThisThreadState");
     into.is_finalizing =
         python.find<int (*)()>(python.find("Py_IsFinalizing") != nullptr ? "Py_IsFinalizing" : "_Py_IsFinalizing");
     into.frame_line = python.find<int (*)(Object)>("PyFrame_GetLineNumber");
     into.code_line = python.find<int (*)(Object, int)>("PyCode_Addr2Line");
-    // The program may hold its own copy of a library's variables, and that is the one in use.
-    const LoaderUse use;
-    const auto variable = [&](const char* name) {
-        const void* global = system_loader().sym(RTLD_DEFAULT, name);
-        return static_cast<Object>(global != nullptr ? global : python.find(name));
-    };
-    into.code_type = variable("PyCode_Type");
-    into.string_type = variable("PyUnicode_Type");
     if (into.is_finalizing != nullptr && into.frame_line != nullptr && into.code_line != nullptr)
         into.layout = layout_of(python);
 }
@@ -168,16 +166,13 @@ const Interpreter* interpreter() noexcept {
     if (current != nullptr && current->valid_at.load(std::memory_order_relaxed) == now) return current;
     Interpreter* found = nullptr;
     quietly([&] {
-        std::optional<Module> python;
         with_modules([&](Modules modules) {
-            const auto is_python = [](const Module& module) {
-                return module.find("PyGILState_GetThisThreadState") != nullptr;
-            };
-            if (const auto module = std::ranges::find_if(modules, is_python); module != modules.end()) python = *module;
+            const auto python = std::ranges::find_if(
+                modules, [](const Module& module) { return module.find("PyGILState_GetThisThreadState") != nullptr; });
+            const bool same = current != nullptr && current->address == (python != modules.end() ? python->begin() : 0);
+            found = same ? current : new Interpreter;
+            if (!same && python != modules.end()) describe(*found, *python, modules.front());
         });
-        const bool same = current != nullptr && current->address == (python ? python->begin() : 0);
-        found = same ? current : new Interpreter;
-        if (!same && python) describe(*found, *python);
         found->valid_at = now;
         known = found;
     });

@@ -1,6 +1,9 @@
 #include "shim/stacks/stacks.hpp"
 
+#include <fmt/format.h>
 #include <sys/prctl.h>
+
+#include <utility>
 
 #include "shim/interpose/module.hpp"
 #include "shim/session.hpp"
@@ -23,20 +26,55 @@ struct Described {
     std::vector<Note> modules;
 };
 
+std::string identity(const Module& module) {
+    return fmt::format("{} {} {}", module.begin(), module.name(), module.build_id());
+}
+
+/// The `module` note of each one that has been in a stack. Only for use inside with_modules, whose lock guards it.
+std::map<std::string, Note>& unwound_modules() {
+    static auto& notes = *new std::map<std::string, Note>;
+    return notes;
+}
+
+/// After a dlclose, addresses may mean something else.
+[[gnu::noinline]] void forget_addresses(StackCache& cache) noexcept {
+    quietly([&] {
+        const uint32_t now = unloads;
+        cache.by_address.clear();
+        with_modules([](Modules modules) {
+            const auto is_known = [](const Module& module) { return unwound_modules().contains(identity(module)); };
+            if (std::cmp_less(std::ranges::count_if(modules, is_known), unwound_modules().size()))
+                distrust_unwinding_cache();
+        });
+        cache.valid_at = now;
+    });
+}
+
+/// Each pair of frames takes one multiplication, and none waits for another's.
+uint64_t digest_of(std::span<void* const> frames) {
+    uint64_t digest = frames.size();
+    uint64_t salt = 0x9e3779b97f4a7c15;
+    for (size_t i = 0; i < frames.size(); i += 2, salt += 0xc2b2ae3d27d4eb4f) {
+        const auto second = reinterpret_cast<uintptr_t>(frames[std::min(i + 1, frames.size() - 1)]);
+        const auto product = static_cast<unsigned __int128>(reinterpret_cast<uintptr_t>(frames[i]) ^ salt) *
+                             (second ^ std::rotl(salt, 29));
+        digest += static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
+    }
+    return digest;
+}
+
 Described describe(std::span<void* const> frames, bool with_python) {
     Described result;
     with_modules([&](Modules modules) {
-        // Resolving a path is slow, and the loader's lock guards this.
-        static auto& notes = *new std::map<std::pair<uintptr_t, std::string>, Note>;
         std::vector<const Module*> seen;
         for (void* address : frames) {
             const Module* module = module_at(modules, address);
             if (module != nullptr && module->is_cuguard()) continue;
             if (module != nullptr && std::ranges::count(seen, module) == 0) {
                 seen.push_back(module);
-                const std::string build_id = module->build_id();
-                Note& note = notes[{module->begin(), std::string(module->name()) + build_id}];
-                if (note.topic.empty()) note = Note{"module"}.add("path", module->path()).add("build_id", build_id);
+                Note& note = unwound_modules()[identity(*module)];
+                if (note.topic.empty())
+                    note = Note{"module"}.add("path", module->path()).add("build_id", module->build_id());
                 result.modules.push_back(note);
             }
             const auto number = module != nullptr ? std::ranges::find(seen, module) - seen.begin() + 1 : 0;
@@ -84,9 +122,7 @@ void remember(StackIds& ids, uint64_t digest, uint32_t id) {
     uint32_t id = 0;
     quietly([&] {
         StackTable& table = recorder.session.stacks;
-        const uint32_t now = unloads;
-        if (std::exchange(recorder.stacks.valid_at, now) != now) recorder.stacks.by_address.clear();
-
+        const uint32_t now = recorder.stacks.valid_at;
         std::unique_lock lock(table.mutex);
         if (std::exchange(table.valid_at, now) != now) table.by_address.clear();
         if (const auto known = table.by_address.find(digest); known != table.by_address.end()) {
@@ -109,33 +145,27 @@ void remember(StackIds& ids, uint64_t digest, uint32_t id) {
 uint32_t take_stack(Recorder& recorder) noexcept {
     const Settings& settings = recorder.session.settings;
     if (!settings.native_stacks && !settings.python_stacks) return 0;
-    const int saved_errno = errno;
-    void* frames[most_frames];
-    const size_t count = settings.native_stacks ? native_frames(frames) : 0;
-    errno = saved_errno;
-
-    // Two independent sums keep the processor busy; one chain of multiplications would not.
-    uint64_t sum = 0;
-    uint64_t weighted = 0;
-    for (size_t i = 0; i < count; ++i) {
-        const auto address = reinterpret_cast<uintptr_t>(frames[i]);
-        sum = std::rotl(sum, 7) + address;
-        weighted += (address ^ address >> 17) * (0x9e3779b97f4a7c15 + 2 * i * 0xc2b2ae3d27d4eb4f);
+    StackCache& cache = recorder.stacks;
+    if (cache.valid_at != unloads.load(std::memory_order_relaxed)) [[unlikely]] {
+        forget_addresses(cache);
     }
-    uint64_t digest = weighted;
-    mix(digest, sum);
+    int& error = errno;
+    const int saved_error = error;
+    void* buffer[most_frames];
+    const std::span frames(buffer, settings.native_stacks ? native_frames(buffer) : 0);
+    error = saved_error;
+
+    uint64_t digest = digest_of(frames);
     if (settings.python_stacks) digest_python_stack(digest);
     digest ^= digest >> 32;
-
-    const StackCache& cache = recorder.stacks;
     const auto known = cache.by_address.find(digest);
-    const bool current = cache.valid_at == unloads.load(std::memory_order_relaxed);
-    return known != cache.by_address.end() && current ? known->second : look_up(recorder, digest, {frames, count});
+    return known != cache.by_address.end() ? known->second : look_up(recorder, digest, frames);
 }
 
 std::string current_origin(Recorder& recorder) {
     const Settings& settings = recorder.session.settings;
     void* frames[most_frames];
+    if (recorder.stacks.valid_at != unloads) forget_addresses(recorder.stacks);
     const Described described =
         describe({frames, settings.native_stacks ? native_frames(frames) : 0}, settings.python_stacks);
     State state;
