@@ -8,6 +8,8 @@
 namespace cuguard::shim {
 namespace {
 
+constexpr int nccl_in_progress = 7;
+
 /// Whether to leave the call alone: it is our own, or it is the call in progress, on its way through a stub or a
 /// dispatcher to the library that does the work.
 [[gnu::always_inline]] inline bool passes_through(Thread& thread, CallId id, const void* frame) {
@@ -52,6 +54,10 @@ Invocation invocation_of(CallId id, const Nesting& outer, const void* caller) {
 /// Takes over once the first attempt has been made or refused.
 int conclude(Invocation& invocation, const Attempt& attempt) {
     Call& call = invocation.call;
+    if (call.info().api == Api::nccl && call.status == nccl_in_progress) {
+        call.status = 0;
+        call.flags |= Call::pending;
+    }
     attempt.read(attempt.arguments, call.status == 0, call.values.data());
     while (call.status != 0 && should_retry(invocation)) {
         call.status = attempt.make(attempt.arguments);
@@ -59,7 +65,7 @@ int conclude(Invocation& invocation, const Attempt& attempt) {
     }
     this_thread.nesting = invocation.outer;
     after_call(invocation);
-    return call.status;
+    return call.is(Call::pending) ? nccl_in_progress : call.status;
 }
 
 int call_slowly(Invocation& invocation, const Attempt& attempt) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "shim/interpose/loads.hpp"
+#include "shim/prevention/reclaim.hpp"
 #include "shim/session.hpp"
 #include "tracer/calls/status.hpp"
 #include "tracer/state/failures.hpp"
@@ -26,6 +27,13 @@ uint64_t measure(Call& call) {
 
 /// Whether the current context's figures say anything about the GPU that the call is for.
 bool is_measurable(const Call& call) { return call.device() == std::max(call.place.device, 0); }
+
+/// A call that fails for want of a context has no GPU of its own. It gets that of the context that could not be made.
+void name_failing_device(Recorder& recorder, Call& call) {
+    if (call.info().makes_context()) recorder.failed_device = call.device();
+    call.place.device = recorder.failed_device;
+    recorder.lane.move_to(call.place);
+}
 
 void track_contexts(Recorder& recorder, const Call& call) {
     const Effect effect = call.info().effect;
@@ -80,7 +88,11 @@ bool before_call(Invocation& invocation) noexcept {
             recorder->lane.append(announcement);
             if (make_room(*recorder, invocation)) call.memory.free_before = measure(call);
         }
-        if (recorder->session.settings.limit) recorder->session.limit.admit(*recorder, invocation);
+        if (call.is(Call::injected) && row.effect == Effect::allocate) {
+            call.status = answer_to_reclaiming(*recorder);
+        } else if (recorder->session.settings.limit) {
+            recorder->session.limit.admit(*recorder, invocation);
+        }
         if (row.effect != Effect::create) call.start = recorder->clock.now();
     });
     return true;
@@ -115,6 +127,8 @@ void after_call(Invocation& invocation) noexcept {
         if (row.effect != Effect::reset_device && row.effect != Effect::close_context) recorder->locate();
         call.place = recorder->lane.place();
         const bool failed = is_failure(call);
+        const Place place = call.place;
+        if (failed && place.device == no_device) name_failing_device(*recorder, call);
         if ((row.effect == Effect::create || failed || row.effect == Effect::open_context) && is_measurable(call)) {
             call.memory.free_after = measure(call);
         }
@@ -131,7 +145,9 @@ void after_call(Invocation& invocation) noexcept {
             remember_first_call(*recorder, call);
             if (starts_something(row) && session.failures.is_first_success(call.id)) notice_exit_early();
         }
+        recorder->lane.move_to(place);
         if (call.depth != 0) return;
+        recorder->failed_device = no_device;
         if (failed) on_failed_call(*recorder, call);
         if (call.status == 0 && row.api == Api::cudnn) watch_cudnn(*recorder, invocation);
         recorder->last = call;

@@ -74,7 +74,7 @@ Recorder& attach(Session& owner) {
     }
     recorder->lane.move_to({.thread = static_cast<uint32_t>(syscall(SYS_gettid))});
     this_thread.recorder = recorder;
-    this_thread.quick = !owner.settings.limit && !owner.log.wants(LogLevel::trace);
+    this_thread.quick = owner.allows_quick_path();
     release_at_thread_exit();
     return *recorder;
 }
@@ -82,6 +82,7 @@ Recorder& attach(Session& owner) {
 void begin_session() {
     const std::lock_guard lock(opening);
     if (session != nullptr) return;
+    make_private_jit_cache();
     auto* fresh = new Session(parent_session);
     Recorder& recorder = attach(*fresh);
     recorder.note(process_note(fresh->settings, parent_session));

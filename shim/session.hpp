@@ -26,6 +26,8 @@ struct Session {
         std::string origin;
     };
 
+    bool allows_quick_path() const { return !settings.limit && !log.wants(LogLevel::trace); }
+
     const Settings& settings;
     const pid_t pid;
     const Log log;
@@ -61,6 +63,7 @@ struct Recorder {
     RescueTurn rescue;
     Call last;  ///< its last call that took the slow path
     bool limit_judged = false;
+    int failed_device = no_device;  ///< where a context could not be made, inside the current call
 
     /// Brings the lane's context and device up to date.
     void locate() {

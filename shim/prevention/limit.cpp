@@ -49,7 +49,6 @@ void Limit::admit(Recorder& recorder, Invocation& invocation) {
     lock.unlock();
     call.status = cuda_status::out_of_memory;
     call.flags |= Call::refused;
-    if (call.is(Call::injected)) return;
     recorder.intervene("limit", fmt::format("refused {} on GPU {}, with {} of the {} limit in use", format_size(bytes),
                                             device, format_size(held), format_size(cap)));
 }

@@ -4,10 +4,13 @@
 
 #include "shim/interpose/module.hpp"
 #include "shim/session.hpp"
+#include "tracer/calls/status.hpp"
 #include "tracer/frameworks.hpp"
 
 namespace cuguard::shim {
 namespace {
+
+constexpr int invalid_value = 1;
 
 void trim_pools(const Driver& cuda, const Ledger& ledger, int device) {
     // Asking for the default pool makes it, so that is only done where it is in use.
@@ -20,7 +23,7 @@ void trim_pools(const Driver& cuda, const Ledger& ledger, int device) {
 }
 
 /// PyTorch exports no function that empties its cache. But before its allocator refuses a request, it releases every
-/// cached block, so it is asked for a tensor that cannot fit, through its stable C interface.
+/// cached block, so it is asked for a tensor of the whole card's size, through its stable C interface.
 class TorchCache {
 public:
     explicit TorchCache(const Framework& framework) {
@@ -42,7 +45,7 @@ public:
     explicit operator bool() const { return empty_strided_ && byte_type_ && cuda_type_ && delete_tensor_; }
 
     void empty(int device, uint64_t card_bytes) const {
-        const auto size = static_cast<int64_t>(2 * card_bytes);
+        const auto size = static_cast<int64_t>(card_bytes);
         const int64_t stride = 1;
         void* tensor = nullptr;
         // It would log the refusal as an out-of-memory error of the user's.
@@ -75,6 +78,12 @@ void with_recording(const Call& create, auto work) {
 
 }  // namespace
 
+int answer_to_reclaiming(Recorder& recorder) {
+    // After the first refusal PyTorch releases its cache and asks again. Any other error then ends the request at
+    // once, before it is counted as an out-of-memory event and the user's observers are called.
+    return std::exchange(recorder.rescue.cache_emptied, true) ? invalid_value : cuda_status::out_of_memory;
+}
+
 std::string reclaim(Recorder& recorder, const Invocation& invocation, const Ledger& ledger) {
     const Call& call = invocation.call;
     const int device = call.device();
@@ -100,7 +109,11 @@ std::string reclaim(Recorder& recorder, const Invocation& invocation, const Ledg
         if (framework.empty_cache_symbol.empty() || !for_create || ledger.gpus[device].live_bytes == 0) continue;
         const TorchCache cache(framework);
         if (!cache) continue;
-        with_recording(call, [&] { cache.empty(device, total); });
+        finish_loads();
+        recorder.rescue.cache_emptied = false;
+        with_recording(call, [&] {
+            cache.empty(device, std::min(total, recorder.session.settings.limit.value_or(Amount{}).of(total)));
+        });
         credit(fmt::format("had {} empty its cache", framework.name));
     }
     trim_pools(*cuda, ledger, device);

@@ -10,4 +10,8 @@ namespace cuguard::shim {
 /// cache. Returns what was done, or an empty string. No stream may be capturing.
 std::string reclaim(Recorder& recorder, const Invocation& invocation, const Ledger& ledger);
 
+/// The status for an allocation that a framework attempts while it is being made to empty its cache. None reaches
+/// the card.
+int answer_to_reclaiming(Recorder& recorder);
+
 }  // namespace cuguard::shim

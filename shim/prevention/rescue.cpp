@@ -116,6 +116,11 @@ std::optional<Prospect> examine(Recorder& recorder, const Invocation& invocation
     return std::nullopt;
 }
 
+/// When work that began at `began` and was in vain may be done again, so that it takes a twentieth of the time at most.
+steady_clock::time_point rested_after(steady_clock::time_point began) {
+    return began + 20 * (steady_clock::now() - began);
+}
+
 bool is_allowed(const Recorder& recorder, const Invocation& invocation) {
     // One rank of a collective must not try again alone. During a capture, freeing memory would spoil it.
     return recorder.session.settings.retry.count() > 0 && invocation.call.info().api != Api::nccl &&
@@ -131,10 +136,12 @@ bool make_room(Recorder& recorder, const Invocation& invocation) {
     const bool first = !recorder.session.rescue.has_handle[static_cast<size_t>(api)];
     // Programs make FFT plans by the thousand, and each look at the ledger costs a pass over the trace.
     if (call.memory.free_before >= (first ? first_handle_room : api == Api::cufft ? 0 : least_room)) return false;
-    if (!first && steady_clock::now() < recorder.session.rescue.no_room_until.load()) return false;
+    auto& no_room_until = recorder.session.rescue.no_room_until[static_cast<size_t>(api)];
+    const auto began = steady_clock::now();
+    if (began < no_room_until.load()) return false;
 
     recorder.rescue.done = reclaim(recorder, invocation, recorder.session.store.fold().ledger);
-    if (recorder.rescue.done.empty()) recorder.session.rescue.no_room_until = steady_clock::now() + 10s;
+    if (recorder.rescue.done.empty()) no_room_until = rested_after(began);
     const bool doomed =
         first && (api == Api::cudnn || api == Api::cublas) && free_memory().value_or(least_room) < least_room;
     return (doomed && wait_for_room(recorder, call)) || !recorder.rescue.done.empty();
@@ -157,13 +164,23 @@ bool may_rescue(const Recorder& recorder, const Invocation& invocation) noexcept
 bool rescue(Recorder& recorder, const Invocation& invocation) {
     RescueTurn& turn = recorder.rescue;
     if (turn.stage == Stage::untried) {
+        // The call that this one is inside must end on the slow path too, where the turn is closed.
+        this_thread.quick = false;
+        turn.stage = Stage::over;
+        auto& no_hope_until = recorder.session.rescue.no_hope_until[static_cast<size_t>(invocation.call.info().api)];
+        const auto began = steady_clock::now();
+        if (began < no_hope_until.load()) return false;
+
         State state;
         const auto hope = examine(recorder, invocation, state);
-        turn.stage = hope ? Stage::reclaimed : Stage::over;
-        if (!hope) return false;
-        if (hope->others >= worth_waiting_for) turn.holders = hope->holders;
-        const std::string done = reclaim(recorder, invocation, state.ledger);
+        if (hope && hope->others >= worth_waiting_for) turn.holders = hope->holders;
+        const std::string done = hope ? reclaim(recorder, invocation, state.ledger) : "";
         turn.done += (turn.done.empty() || done.empty() ? "" : ", and ") + done;
+        if (done.empty() && (turn.holders.empty() || began < recorder.session.rescue.no_wait_until.load())) {
+            no_hope_until = rested_after(began);
+            return false;
+        }
+        turn.stage = Stage::reclaimed;
         if (!done.empty()) return true;
     }
     // A failed create may leak, and may be slow, so it is repeated only once more memory is free.
@@ -185,6 +202,7 @@ void follow_rescue(Recorder& recorder, const Invocation& invocation) {
     if (row.effect == Effect::create && call.status == 0) state.has_handle[static_cast<size_t>(row.api)] = true;
     if (call.depth != 0) return;
 
+    this_thread.quick = recorder.session.allows_quick_path();
     RescueTurn turn = std::exchange(recorder.rescue, {});
     if (call.status != 0) return;
     if (turn.stage == Stage::waiting) {

@@ -14,8 +14,9 @@ struct RescueState {
     std::atomic<bool> has_handle[api_count]{};
     /// After a wait in vain, the rest of the cascade fails at once.
     std::atomic<std::chrono::steady_clock::time_point> no_wait_until{};
-    /// After a search for idle memory in vain, the next few creates go without one.
-    std::atomic<std::chrono::steady_clock::time_point> no_room_until{};
+    /// A look at the ledger costs a pass over the trace. After one in vain, each library goes without for a while.
+    std::atomic<std::chrono::steady_clock::time_point> no_room_until[api_count]{};
+    std::atomic<std::chrono::steady_clock::time_point> no_hope_until[api_count]{};
 };
 
 /// For one call of the program's, with all that is inside it.
@@ -26,6 +27,7 @@ struct RescueTurn {
     std::chrono::steady_clock::time_point began;
     std::chrono::milliseconds pause{0};
     uint32_t interrupts = 0;
+    bool cache_emptied = false;
     std::string holders;  ///< who is worth waiting for, if anyone
     std::string done;     ///< what has been done so far
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "shim/startup.hpp"
 #include "tracer/frameworks.hpp"
@@ -11,6 +12,12 @@
 #include "tracer/text.hpp"
 
 namespace cuguard::shim {
+namespace {
+
+/// One for each user, whose size the driver limits.
+std::string private_cache() { return run_directory({}, "jit-cache"); }
+
+}  // namespace
 
 void set_growth_switches() {
     for (const Framework& framework : frameworks()) {
@@ -22,11 +29,24 @@ void set_growth_switches() {
 }
 
 void replace_unusable_jit_cache() {
-    if (!probe_cache().has("problem")) return;
+    const Note cache = probe_cache();
+    if (!cache.has("problem")) return;
+    // A filled cache that the user named may be read-only on purpose.
+    const char* named = environment_value("CUDA_CACHE_PATH");
+    if (named != nullptr && access((std::string(named) + "/index").c_str(), R_OK) == 0) return;
     // The driver runs what it finds there, so the place must be one that no other user can write.
-    const std::string cache = make_run_directory({}, run_name()) + "/jit-cache";
-    mkdir(cache.c_str(), 0700);
-    if (is_private_directory(cache)) change_variable("CUDA_CACHE_PATH", cache);
+    const std::string directory = output_directory({});
+    if (access(directory.c_str(), F_OK) != 0 || is_private_directory(directory))
+        change_variable("CUDA_CACHE_PATH", private_cache());
+}
+
+void make_private_jit_cache() {
+    const char* chosen = environment_value("CUDA_CACHE_PATH");
+    if (chosen == nullptr || chosen != private_cache()) return;
+    mkdir(output_directory({}).c_str(), 0700);
+    mkdir(chosen, 0700);
+    if (!is_private_directory(output_directory({})) || !is_private_directory(chosen))
+        change_variable("CUDA_CACHE_DISABLE", "1");
 }
 
 std::vector<Note> switch_interventions() {

@@ -12,6 +12,8 @@ void set_growth_switches();
 
 /// Points the driver at a private JIT cache if the usual one cannot be used. Nothing of the user's is touched.
 void replace_unusable_jit_cache();
+/// Makes that cache, once the process turns out to use CUDA.
+void make_private_jit_cache();
 
 /// An `intervention` note for each variable that cuguard set, in this process or in an ancestor.
 std::vector<Note> switch_interventions();
