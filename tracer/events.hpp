@@ -44,6 +44,7 @@ struct Call {
         retried = 4,    ///< a failed first attempt, which cuguard then repeated
         refused = 8,    ///< failed by --limit, without reaching the real function
         injected = 16,  ///< made at cuguard's request, to reclaim memory
+        pending = 32,   ///< returned ncclInProgress, a non-blocking communicator's success; the status is kept as 0
     };
 
     CallId id{};

@@ -10,7 +10,7 @@ namespace cuguard {
 namespace {
 
 constexpr std::pair<Call::Flag, std::string_view> marks[] = {
-    {Call::retried, "retried"}, {Call::refused, "refused"}, {Call::injected, "injected"}};
+    {Call::retried, "retried"}, {Call::refused, "refused"}, {Call::injected, "injected"}, {Call::pending, "pending"}};
 
 class Text final : public Printer {
     void call(const Call& call, const State& state) override {

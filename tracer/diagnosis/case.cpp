@@ -52,11 +52,16 @@ std::vector<const Failure*> Case::failed_loads() const {
         if (!name || failure.kind == Failure::Kind::suspect) continue;
         // A process that died inside a create may have died of any load that failed there.
         const bool fatal = failure.kind == Failure::Kind::unfinished && load.call.end >= call().start;
-        // What failed to load after the call, or was shrugged off before a handle of this library was made, is moot.
-        const bool made_since = std::ranges::any_of(state.ledger.handles, [&](const auto& handle) {
-            return handle.first.first == api() && load.call.end < call().start;
-        });
-        const bool needed = name->family() == own.family() && call().info().is_library() && !made_since;
+        // A load from before the call was shrugged off if some version of that library has been loaded all the same.
+        const bool replaced =
+            load.call.end < call().start &&
+            std::ranges::any_of(
+                notes("probe.library"),
+                [&](const Note& loaded) {
+                    return gpu_library(loaded.text("path")).value_or(LibraryName{}).stem == name->stem;
+                });
+        const bool ran_out = failure.inner.status == cuda_status::out_of_memory;
+        const bool needed = name->family() == own.family() && call().info().is_library() && !replaced && !ran_out;
         if (fatal || ((needed || name->stem == "libcuda") && load.first.end <= call().end)) loads.push_back(&load);
     }
     return loads;

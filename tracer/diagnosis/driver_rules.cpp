@@ -8,15 +8,18 @@ namespace {
 
 const Note& driver(const Case& problem) { return problem.note("probe.driver"); }
 
-/// The CUDA major version that the failing library was built for, with that library's note.
+/// The CUDA major version that the failing library was built for, with that library's note. Of several copies it is
+/// not known which was called, so this is the oldest's.
 std::pair<int64_t, const Note*> built_for(const Case& problem) {
     const LibraryName own{library_stem(problem.api())};
+    std::pair<int64_t, const Note*> oldest;
     for (const Note& library : problem.notes("probe.library")) {
         const auto name = gpu_library(library.text("path"));
-        if (name && name->family() == own.family() && library.has("cuda"))
-            return {library.number("cuda") / 1000, &library};
+        if (!name || name->family() != own.family() || !library.has("cuda")) continue;
+        if (oldest.second == nullptr || library.number("cuda") / 1000 < oldest.first)
+            oldest = {library.number("cuda") / 1000, &library};
     }
-    return {};
+    return oldest;
 }
 
 }  // namespace
@@ -74,7 +77,7 @@ Conclusion driver_too_old(const Case& problem) {
     const auto [needs, library] = built_for(problem);
     const bool said_so = problem.cuda_status() == cuda_status::driver_too_old || problem.has_status(Api::cudnn, {3005});
     // Within one major version a newer library runs on an older driver.
-    if (!said_so && !(has > 0 && needs > has / 1000)) return {};
+    if (!said_so && !(has > 0 && needs > has / 1000 && problem.cuda_status() != cuda_status::out_of_memory)) return {};
     Finding finding;
     if (has > 0)
         finding.saw("The driver, {}, supports CUDA up to {}.", driver(problem).text("path"), cuda_version_text(has));

@@ -113,7 +113,7 @@ Conclusion library_not_found(const Case& problem) {
     }
     const Failure& load = *loads.front();
     const LibraryName wanted = gpu_library(load.library).value_or(LibraryName{load.library});
-    Finding finding{.likely = problem.is_load()};
+    Finding finding;
     finding.saw("{} was asked for and did not load: {}.", file_name(load.library), load.message);
 
     std::string_view usable;

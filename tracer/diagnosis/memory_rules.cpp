@@ -198,13 +198,18 @@ Conclusion card_filled(const Case& problem) {
     const Shortage card(problem);
     const auto sites = largest(problem, [](const Site& site) { return site.handles || site.is_programs_own(); });
     // What neither this process nor another is known to hold explains nothing.
-    if (!card.is_short || sites.empty() || card.ours + card.request < card.total / 4) return {};
+    if (!card.is_short || card.ours == 0 || card.ours + card.request < card.total / 4) return {};
     uint64_t count = 0;
     for (const Holding& holding : sites) count += site_of(problem, holding.site).handles ? 0 : holding.tally.count;
 
-    Finding finding{.likely = !card.proven};
+    Finding finding{.likely = !card.proven || (card.unlisted > 0 && !card.neighbours.own_bytes)};
     finding.saw("This process holds {} of this {} card, in {} allocation{}.", format_size(card.ours),
                 format_size(card.total), count, count == 1 ? "" : "s");
+    if (card.unlisted > card.ours / 20) {
+        finding.saw(
+            "About {} of it is in no live allocation{}.", format_size(card.unlisted),
+            problem.failure.gpu.uses_pools ? ": a stream-ordered pool keeps what is freed" : " that cuguard saw");
+    }
     // One line of the user's reaches the allocator by many stacks.
     std::vector<std::pair<std::string, uint64_t>> lines;
     for (const Holding& holding : sites | std::views::take(256)) {
@@ -221,7 +226,7 @@ Conclusion card_filled(const Case& problem) {
     }
     finding.saw("{}", card.summary(problem));
 
-    const Framework* framework = framework_at(problem, sites.front().site);
+    const Framework* framework = sites.empty() ? nullptr : framework_at(problem, sites.front().site);
     const bool caches = framework != nullptr && !framework->empty_cache_hint.empty() && problem.failure.is_create();
     if (caches) finding.saw("Much of it may be idle blocks in {}'s cache.", framework->name);
     if (problem.failure.is_create() && !fix_is_on(problem)) {

@@ -25,6 +25,7 @@ Neighbours::Neighbours(std::span<const Note> evidence) {
         if (note.topic == "probe.nvml") we_hold_nothing = note.has("no_context") && note.has("total");
         if (note.topic != "probe.nvml.holder") continue;
         we_are_listed |= note.has("self");
+        if (note.has("self") && note.has("bytes")) own_bytes = held_by(&note);
         if (!note.has("self")) holders.push_back(&note);
     }
     std::ranges::stable_sort(holders, std::greater{}, held_by);
@@ -59,10 +60,20 @@ Shortage::Shortage(const Case& problem) : neighbours(problem.failure.evidence) {
     } else if (nvml.has("free")) {
         free = nvml.number("free");
     }
-    ours = failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes;
-
     const bool has_context = call.place.context != 0;
-    const uint64_t accounted = free.value_or(total) + ours + (has_context ? std::min(large_context, total / 4) : 0);
+    const uint64_t context = has_context ? std::min(large_context, total / 4) : 0;
+    const uint64_t used = total - std::min(total, free.value_or(total));
+    // Managed memory need not be on the card.
+    ours = failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes;
+    if (free) ours = std::min(ours, used - std::min(used, neighbours.bytes.value_or(0)));
+    // A stream-ordered pool keeps what is freed. NVML says how much; failing that, it may be as much as the peak.
+    const uint64_t held = neighbours.own_bytes     ? *neighbours.own_bytes - std::min(*neighbours.own_bytes, context)
+                          : failure.gpu.uses_pools ? std::min(failure.gpu.peak_bytes, used)
+                                                   : 0;
+    unlisted = held - std::min(held, ours);
+    ours += unlisted;
+
+    const uint64_t accounted = free.value_or(total) + ours + context;
     // NVML misses some holders, such as those in other containers.
     others = std::max(neighbours.bytes.value_or(0), total > accounted ? total - accounted : 0);
 

@@ -12,6 +12,7 @@ struct Neighbours {
 
     /// Empty unless this process can be told from the others.
     std::optional<uint64_t> bytes;
+    std::optional<uint64_t> own_bytes;
     std::vector<const Note*> holders;  ///< without this process, largest first
 
     /// "pid 812 (python, alice, stopped) holds 5000 MiB".
@@ -23,8 +24,9 @@ struct Shortage {
 
     uint64_t total = 0;
     std::optional<uint64_t> free;
-    uint64_t request = 0;  ///< 0 if unknown, as it is for most creates
-    uint64_t ours = 0;     ///< allocations and handles
+    uint64_t request = 0;   ///< 0 if unknown, as it is for most creates
+    uint64_t ours = 0;      ///< allocations and handles
+    uint64_t unlisted = 0;  ///< the part of that which is in no live allocation, such as what a pool keeps
     Neighbours neighbours;
     /// What other processes hold. Without NVML, what is in use beyond this process's memory and a large context.
     uint64_t others = 0;

@@ -126,12 +126,14 @@ Verdict judge(const Case& problem, size_t index) {
 
     Conclusion finding;
     for (const Rule& rule : rules) {
-        if (!(finding = rule.test(problem))) continue;
+        finding = rule.test(problem);
+        if (!finding) continue;
         verdict.cause = rule.cause;
         break;
     }
     if (!finding) finding = nothing_found(problem);
-    verdict.likely = finding->likely;
+    // Programs shrug off failed allocations, starts and loads, so it is never certain that one ended the job.
+    verdict.likely = finding->likely || (!problem.failure.is_create() && verdict.cause != "unknown");
     const PythonFrame* line = own_python_frame(problem.state.stack(verdict.stack));
     const std::string at = line != nullptr ? problem.at(verdict.stack) : "";
     const auto has_line = [&](const std::string& text) { return contains(text, at.substr(1) + "."); };

@@ -12,6 +12,8 @@ using Kind = Failure::Kind;
 /// No real process comes near these, and they bound what a damaged trace can cost.
 constexpr size_t most_kinds = 1024;
 constexpr size_t most_evidence = 1024;
+/// A thread is remembered for the sake of a call or a probe in progress, and a server may start one for each request.
+constexpr size_t most_threads = 512;
 
 void describe_instance(Failure& failure, const Call& call, const Ledger& ledger) {
     failure.call = call;
@@ -57,8 +59,17 @@ void Failures::describe(Failure& failure, const Call& call, const Ledger& ledger
     failure.open_captures = open_captures_;
 }
 
+void Failures::forget_old_threads() {
+    const auto active = [](const auto& entry) { return std::max(entry.second.inner.end, entry.second.last.end); };
+    std::vector<Ticks> times;
+    std::ranges::transform(threads_, std::back_inserter(times), active);
+    std::ranges::sort(times);
+    std::erase_if(threads_, [&](const auto& entry) { return active(entry) <= times[times.size() / 2]; });
+}
+
 void Failures::apply_slowly(const Call& call, const Ledger& ledger) {
     if (call.is(Call::started)) return;
+    if (threads_.size() > most_threads) forget_old_threads();
     const Effect effect = call.info().effect;
     if (call.id == CallId::cuInit) init_status = call.status;
     if (effect == Effect::begin_capture && call.status == 0) ++open_captures_;

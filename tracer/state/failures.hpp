@@ -74,6 +74,7 @@ private:
         void archive(auto& io) { io(inner, last, probed); }
     };
 
+    void forget_old_threads();
     void apply_slowly(const Call& call, const Ledger& ledger);
     void describe(Failure& failure, const Call& call, const Ledger& ledger);
     void add(const Call& call, const Ledger& ledger);

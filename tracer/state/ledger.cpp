@@ -137,10 +137,11 @@ void Ledger::allocate(const Call& call) {
         card.run.bytes += fresh.bytes;
         if (card.run.bytes > fresh.bytes) block = card.run;
     }
-    if (block.bytes >= card.largest.bytes) card.largest = block;
+    if (block.bytes >= card.largest.bytes && space != Space::managed) card.largest = block;
 
     peak_bytes = std::max(peak_bytes, live_bytes += fresh.bytes);
-    if ((card.live_bytes += fresh.bytes) > card.peak_bytes) {
+    card.live_bytes += fresh.bytes;
+    if (card.live_bytes > card.peak_bytes) {
         card.peak_bytes = card.live_bytes;
         card.peak_time = call.end;
         card.remainder_at_peak = card.remainder;
@@ -174,7 +175,8 @@ void Ledger::free(Space space, uint64_t object, Ticks started) {
         // cudaFree also takes pinned host memory.
         if (space != Space::linear || host_bytes == 0) return;
         from = &table(Space::host);
-        if ((entry = from->find(object)) == from->end()) return;
+        entry = from->find(object);
+        if (entry == from->end()) return;
     }
     Allocation& allocation = entry.value();
     if (allocation.overtaken > 0 && started < allocation.time) {

@@ -96,7 +96,8 @@ Chunk* Store::take(uint32_t lane, size_t least, size_t wanted, bool may_drop) {
     const auto reusable = std::ranges::find_if(free_, [&](const Chunk* chunk) { return chunk->size >= least; });
     Chunk* chunk = reusable != free_.end() ? *reusable : nullptr;
     if (chunk != nullptr) free_.erase(reusable);
-    if (chunk == nullptr && (chunk = grow(size)) == nullptr) return nullptr;
+    if (chunk == nullptr) chunk = grow(size);
+    if (chunk == nullptr) return nullptr;
     places_[chunk].finished = open;
     chunk->lane = lane;
     chunk->used = 0;
@@ -133,7 +134,8 @@ void Store::drop_oldest(uint64_t goal) {
     uint64_t bytes = 0;
     for (const Place* place : finished) {
         until = place->finished;
-        if ((bytes += place->chunk->size) >= goal) break;
+        bytes += place->chunk->size;
+        if (bytes >= goal) break;
     }
 
     Reader reader(slots_);
