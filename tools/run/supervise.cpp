@@ -63,9 +63,11 @@ void close_inherited_descriptors() {
     _exit(0);
 }
 
+bool is_interrupt(const signalfd_siginfo& info) { return info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM; }
+
 class Relay {
 public:
-    explicit Relay(pid_t child) : child_(child) {}
+    Relay(pid_t child, const std::function<void()>& on_interrupt) : child_(child), on_interrupt_(on_interrupt) {}
 
     void received(const signalfd_siginfo& info) { ours_.push_back({info, steady_clock::now()}); }
     void witnessed(const signalfd_siginfo& info) { witnessed_.push_back({info, steady_clock::now()}); }
@@ -82,6 +84,7 @@ public:
             const bool in_group = getpgid(child_) == getpgrp();
             if (in_group && twin == witnessed_.end() && now - ours_.front().time < grace) return;
             if (!in_group || twin == witnessed_.end()) pass_on(info);
+            if (is_interrupt(info)) on_interrupt_();
             if (twin != witnessed_.end()) witnessed_.erase(twin);
             ours_.pop_front();
         }
@@ -103,6 +106,7 @@ private:
     }
 
     pid_t child_;
+    const std::function<void()>& on_interrupt_;
     std::deque<Seen> ours_;
     std::deque<Seen> witnessed_;
 };
@@ -165,7 +169,7 @@ Outcome supervise(const std::function<void()>& execute, const std::function<void
 
     eventfd_write(gate.get(), 1);
 
-    Relay relay(outcome.pid);
+    Relay relay(outcome.pid, on_interrupt);
     bool stop_requested = false;
     int stopped_by = 0;
     for (bool ended = false; !ended;) {
@@ -180,10 +184,7 @@ Outcome supervise(const std::function<void()>& execute, const std::function<void
             if (number == SIGCHLD) ended = reap(outcome, stopped_by);
             // What the command sends to its parent is not for itself.
             if (number != SIGCHLD && sender != outcome.pid && sender != self) relay.received(info);
-            if (number == SIGINT || number == SIGTERM) {
-                outcome.interrupted = true;
-                on_interrupt();
-            }
+            outcome.interrupted |= is_interrupt(info);
         }
         // The shell waits for us to stop too. But whoever sent SIGSTOP to the command alone will not wake us.
         if (stopped_by != 0 && (std::exchange(stop_requested, false) || stopped_by != SIGSTOP)) {

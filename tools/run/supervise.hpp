@@ -15,8 +15,8 @@ struct Outcome {
     bool interrupted = false;  ///< whether SIGINT or SIGTERM came
 };
 
-/// Runs `execute`, which must not return, in a child, and waits for that to end. `on_interrupt` is called after
-/// SIGINT and SIGTERM. All signals are left blocked.
+/// Runs `execute`, which must not return, in a child, and waits for that to end. `on_interrupt` is called once
+/// SIGINT or SIGTERM has reached it. All signals are left blocked.
 Outcome supervise(const std::function<void()>& execute, const std::function<void()>& on_interrupt);
 
 /// Lets a blocked signal take its effect on this process, once.
