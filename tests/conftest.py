@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 from support import Guard
+
+# A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import sys
 import time
 
 import pytest
+from hosts.echo_api import open_echo
 from hosts.programs import create, fill, greedy, holding, open_runtime
 from hosts.sim_api import Library, MiB, ints, open_driver, out
 from support import DEMO, HOSTS, output_of
@@ -293,6 +294,8 @@ def test_an_unusable_jit_cache_is_named_and_under_fix_replaced(guard, tmp_path):
     job = guard.run(creates, **setting)
     assert f"{tmp_path}/.nv is not a directory" in job.verdict("jit-cache")
     assert "cause: jit-cache (likely)" in job.said
+    guard.run(["true"], "--fix --exec", **setting).ok()
+    assert list(tmp_path.glob("cuguard-*")) == []
     cured = guard.run(creates, "--fix", **setting).ok()
     assert "CUDA_CACHE_PATH" in [done["kind"] for done in cured.process["interventions"]]
     assert (tmp_path / ".nv").read_text() == "the user's"
@@ -343,3 +346,79 @@ def test_the_process_and_the_report_give_the_same_verdict(guard):
     assert len(lines) >= 4
     assert [line for line in lines if " ".join(line.split()) not in " ".join(report.split())] == []
     assert guard.run([DEMO], "--max-trace 64K").verdict("pool-preallocation")
+
+
+def pool_keeps_it():
+    cuda = open_driver()
+    cuda.cuMemPoolSetAttribute(cuda.get("cuDeviceGetDefaultMemPool", 0), 4, out(2**64 - 1))
+    cuda.cuMemFreeAsync(cuda.get("cuMemAllocAsync", 5500 * MiB, 0), 0)
+    create("cudnn")
+
+
+@pytest.mark.parametrize("card", ["6gb", "nvml=absent"])
+def test_what_our_own_pool_keeps_is_not_blamed_on_others(guard, card):
+    assert "a stream-ordered pool keeps what is freed" in guard.run(pool_keeps_it, card=card).verdict("card-filled")
+
+
+def manages():
+    open_driver().get("cuMemAllocManaged", 8000 * MiB, 1)
+    create("cudnn")
+
+
+def test_managed_memory_need_not_be_on_the_card(guard):
+    guard.run(manages, card="others=5700M").verdict("other-process")
+
+
+def probes_for_another_version():
+    ctypes.CDLL("libcudnn.so.9")
+    with pytest.raises(OSError, match="libcudnn"):
+        ctypes.CDLL("libcudnn.so.8")
+    greedy()
+
+
+@pytest.mark.parametrize("visible", ["yes", "no"])
+def test_a_harmless_probe_does_not_outrank_a_full_card(guard, visible):
+    card = f"hide=libcudnn.so.8,inner-visible={visible}"
+    guard.run(probes_for_another_version, card=card).verdict("pool-preallocation")
+
+
+def has_a_newer_runtime_too():
+    ctypes.CDLL("libcudart.so.13")
+    exits(2000, 2000, 2000)
+
+
+def test_a_newer_library_that_was_not_called_is_not_blamed(guard):
+    job = guard.run(has_a_newer_runtime_too, card="driver=12.4")
+    job.verdict("card-filled")
+    assert job.unrecovered[0]["likely"]
+
+
+def non_blocking_communicator():
+    library, echo = open_echo()
+    echo.status = 7
+    assert library.ncclCommInitAll(out(0x50), 1, None) == 7
+    sys.exit(1)
+
+
+def test_nccl_in_progress_is_no_failure(guard):
+    job = guard.run(non_blocking_communicator, card=None)
+    assert (job.returncode, job.stderr, job.report["failures"]) == (1, "", [])
+    assert (job.calls[0]["pending"], job.calls[0]["args"]["communicator"]) == (True, "0x50")
+
+
+def starts_on_a_full_gpu():
+    """As CUDA 11's runtime does, cudaMalloc makes the context for the device that was chosen earlier."""
+    library, echo = open_echo()
+
+    @ctypes.CFUNCTYPE(None)
+    def make_context():
+        echo.during = None
+        library.cuDevicePrimaryCtxRetain(out(), 1)
+
+    echo.status, echo.during = 2, ctypes.cast(make_context, ctypes.c_void_p)
+    sys.exit(library.cudaMalloc(out(), MiB))
+
+
+def test_a_call_with_no_context_is_placed_on_the_gpu_that_had_no_room_for_one(guard):
+    failures = guard.run(starts_on_a_full_gpu, card=None).unrecovered
+    assert [(failure["call"], failure["device"]) for failure in failures] == [("cudaMalloc", 1)]

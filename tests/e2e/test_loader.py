@@ -150,3 +150,35 @@ def test_exceptions_and_cancellation_pass_through_a_hook(guard):
     job = guard.run([NATIVE, "unwinds", HOSTS / "libecho.so"]).ok()
     assert [call["args"]["bytes"] for call in job.own_calls("cuMemAlloc_v2")] == [3]
     assert "CUDNN_STATUS_SUCCESS" in [call["status"] for call in job.own_calls("cudnnCreate")]
+
+
+def global_copy_comes_later():
+    first = open_plugin("copy/libplugin.so")
+    open_plugin("9/libplugin.so", ctypes.RTLD_GLOBAL)
+    print(call(address(first.linked_cudnnDestroy), *[0] * 23))
+
+
+def test_a_global_copy_that_is_loaded_later_does_not_take_over(guard):
+    assert assert_invisible(guard, global_copy_comes_later).stdout == "90\n"
+
+
+def test_a_linked_call_does_not_wait_for_a_load_on_another_thread(guard):
+    # The echo library's own cudaFree has another version, so there is one definition to choose from.
+    guard.run([NATIVE, "frees-during-a-load", HOSTS / "libecho.so"], PLUGIN_ALLOCATES="1", timeout=60).ok()
+
+
+def reloads():
+    open_echo(mode=ctypes.RTLD_GLOBAL)
+    addresses = set()
+    for copy in "112":
+        handle = ctypes.c_void_p(libc.dlopen(bytes(HOSTS / f"libreloaded{copy}.so"), os.RTLD_NOW))
+        addresses.add(go := libc.dlsym(handle, b"go"))
+        assert call(go, 0, 1) == call(go, 0, 1) == libc.dlclose(handle) == 0
+    print(len(addresses))
+
+
+def test_other_code_at_an_unloaded_address_is_unwound_by_its_own_rules(guard):
+    job = guard.run(reloads, "--stacks native", card=None).ok()
+    if job.stdout != "1\n":
+        pytest.skip("the loader did not use the same address again")
+    assert [call["origin"] for call in job.calls] == ["go"] * 6

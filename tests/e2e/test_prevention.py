@@ -84,6 +84,7 @@ def test_idle_pools_are_trimmed(guard, own, card, words):
 def needs_room(what):
     runtime = open_runtime(start=False)
     if what == "context":
+        runtime.cudaGetDeviceCount(out())
         sys.exit(runtime.cudaMalloc(out(), MiB) or runtime.cudaGetLastError())
     runtime.cudaFree(0)
     if what == "thread":

@@ -24,6 +24,12 @@ def test_many_threads_and_thousands_of_short_ones(guard):
     assert job.files[0].stat().st_size < 8 << 20
 
 
+def test_threads_that_start_cuda_together(guard):
+    # One of them is still loading the driver when the others' calls are recorded.
+    for _ in range(40):
+        guard.run([NATIVE, "start-together"], "--stacks none --exec").ok()
+
+
 def test_forks_in_the_middle_of_calls_each_get_their_own_trace(guard):
     job = guard.run([NATIVE, "forks"], "--log off").ok()
     children = [call for call in job.own_calls("cudaMalloc") if call["code"] != 0]

@@ -1,5 +1,8 @@
 """Every hooked call, by every route, reaches the real function intact and is recorded once with its arguments."""
 
+# The table reads best with a line for each case.
+# ruff: noqa: E501
+
 import ctypes
 import subprocess
 

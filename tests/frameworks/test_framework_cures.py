@@ -83,3 +83,16 @@ def test_pytorch_waits_for_a_neighbour(scenario, tmp_path):
             job.wait_for("waiting for up to")
             neighbour.finish()
             assert_trains(job.finish())
+
+
+@on("pytorch", "pypi-torch")
+@pytest.mark.parametrize("allocator", ["", "expandable_segments:True"])
+def test_emptying_the_cache_takes_no_memory_and_is_no_out_of_memory_event(scenario, allocator):
+    job = scenario.guarded("--fix", "torch_observed.py", PYTORCH_CUDA_ALLOC_CONF=allocator).ok()
+    assert "had PyTorch empty its cache" in job.said
+    assert job.stdout == "[] 0\n"
+    assert all(
+        call["code"] != 0
+        for call in job.calls
+        if call.get("injected") and call["call"] in ("cudaMalloc", "cuMemCreate")
+    )

@@ -5,7 +5,7 @@ HOST_LINK = $Q$(CXX) $(PLAIN_SPECS) -o $@ -Wl,--build-id,--enable-new-dtags
 host_object = $(call objects,tests/hosts/$1.cpp)
 
 hosts: $(addprefix $(HOSTS)/,native refuse real-shared real-static libinterposer.so libecho.so libecho-unbound.so \
-    libplugin.so 8/libplugin.so 9/libplugin.so 8/libplugin-lazy.so 9/libplugin-lazy.so)
+    libreloaded1.so libreloaded2.so copy/libplugin.so libplugin.so 8/libplugin.so 9/libplugin.so 8/libplugin-lazy.so 9/libplugin-lazy.so)
 
 $(call host_object,native): CXXFLAGS := -O1 -g
 $(call host_object,plugin): CXXFLAGS := -O2 -g1
@@ -54,3 +54,17 @@ $(HOSTS)/%/libplugin-lazy.so: $(call host_object,plugin) $(HOSTS)/%/libcudnn.so
 $(HOSTS)/refuse: $(call host_object,refuse)
 	$(call step,LINK)
 	$Q$(CXX) $(SEALED) $< -o $@
+
+# A second copy of version 9, as a wheel bundles one: it has a soname of its own and the same symbol versions.
+$(HOSTS)/copy/libcudnn-1a.so.9: tests/hosts/echo.cpp tracer/calls/calls.def
+	$(call step,CXX)
+	$Qecho 'libcudnn.so.9 { global: *; };' > $@.map
+	$(HOST_LINK) -std=c++20 -I. -fPIC -DECHO_COPY=90 -shared -Wl,-soname,$(@F),--version-script=$@.map,-Bsymbolic $< \
+	    -Wl,--as-needed -ldl
+$(HOSTS)/copy/libplugin.so: $(call host_object,plugin) $(HOSTS)/copy/libcudnn-1a.so.9
+	$(call step,LINK)
+	$(PLUGIN_LINK) -Wl,-z,now
+
+$(HOSTS)/libreloaded%.so: tests/hosts/reloaded.S
+	$(call step,AS)
+	$(HOST_LINK) -shared -DCOPY=$* $<

@@ -140,6 +140,23 @@ int loads_and_allocates() {
     return 0;
 }
 
+/// Makes its first cudaFree while another thread is in a constructor that waits for that call to return.
+int frees_during_a_load() {
+    static std::atomic<int> stage;
+    void* pointer = allocate(512);
+    void* library = dlopen(argument, RTLD_NOW);
+    reinterpret_cast<void (*)(void (*)())>(dlsym(library, "call_back"))([] {
+        stage = 1;
+        while (stage != 2) std::this_thread::yield();
+    });
+    const std::string plugin = std::string(argument).substr(0, std::string(argument).rfind('/')) + "/libplugin.so";
+    const std::jthread loader([&] { require(dlopen(plugin.c_str(), RTLD_NOW | RTLD_DEEPBIND) != nullptr); });
+    while (stage != 1) std::this_thread::yield();
+    require(cudaFree(pointer) == cudaSuccess);
+    stage = 2;
+    return 0;
+}
+
 struct FreedLast {
     void* pointer = nullptr;
     ~FreedLast() {
@@ -254,10 +271,12 @@ int main(int argc, char** argv) {
         {"greedy", greedy},
         {"churn", [] { return churn(std::atol(argument)), 0; }},
         {"many-threads", many_threads},
+        {"start-together", [] { return on_threads(64, [](int) { churn(2); }), 0; }},
         {"until-killed", until_killed},
         {"forks", forks},
         {"spawns", spawns},
         {"loads-and-allocates", loads_and_allocates},
+        {"frees-during-a-load", frees_during_a_load},
         {"exit-order", exit_order},
         {"create-while-exiting", create_while_exiting},
         {"unwinds", unwinds},

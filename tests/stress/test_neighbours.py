@@ -28,9 +28,9 @@ def test_another_allocator_in_either_order(guard, allocator, order):
 
 @needs("gdb")
 def test_gdb(guard):
-    job = guard.run([*UNAUDITED, "gdb", "-nx", "-batch", "-ex", "set breakpoint pending on",
-                     "-ex", "break cuMemAlloc_v2", "-ex", "run", "-ex", "backtrace", "-ex", "delete", "-ex", "continue", DEMO])  # fmt: skip
-    assert re.search(r"#\d+ .* in main ", job.stdout), job
+    steps = ["set breakpoint pending on", "break cuMemAlloc_v2", "run", "backtrace", "delete", "continue"]
+    job = guard.run([*UNAUDITED, "gdb", "-nx", "-batch", *(f"--eval-command={step}" for step in steps), DEMO])
+    assert re.search(r"#\d+ .*\bmain \(", job.stdout), job
     assert "exited with code 01" in job.stdout
     assert "cause: pool-preallocation" in job.said
 
@@ -49,7 +49,8 @@ def test_a_program_built_with_a_sanitizer(guard, tmp_path, sanitizer):
         #include <dlfcn.h>
         int main() {
             void* pointer;
-            return ((int (*)(void**, long))dlsym(dlopen("libcudart.so.12", RTLD_NOW), "cudaMalloc"))(&pointer, 1L << 40);
+            void* allocate = dlsym(dlopen("libcudart.so.12", RTLD_NOW), "cudaMalloc");
+            return ((int (*)(void**, long))allocate)(&pointer, 1L << 40);
         }"""
     command = ["g++", f"-fsanitize={sanitizer}", "-x", "c++", "-", "-ldl", "-o", tmp_path / "program"]
     subprocess.run(command, input=source, text=True, check=True)

@@ -29,7 +29,9 @@ void* map_memory(size_t bytes) {
 }
 
 void* obtain_backing(size_t bytes) {
-    if (bytes < least_mapped) return aligned_alloc(block_alignment, round_up(bytes, block_alignment));
+    // Not aligned_alloc, which some builds of jemalloc leave to glibc while they replace free.
+    if (void* block = nullptr; bytes < least_mapped)
+        return posix_memalign(&block, block_alignment, bytes) == 0 ? block : nullptr;
     if (bytes > most_reused) return map_memory(bytes);
     std::vector<void*>& spare = spare_mappings(bytes);
     if (spare.empty()) return map_memory(std::bit_ceil(bytes));
