@@ -1,5 +1,7 @@
 #include "shim/driver.hpp"
 
+#include <memory>
+
 #include "shim/interpose/entry.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/thread.hpp"
@@ -85,7 +87,7 @@ const Driver* find_driver() noexcept {
                 const Driver loaded(*module);
                 found = known_driver;
                 if (found == nullptr || found->address != loaded.address || found->memory_info != loaded.memory_info)
-                    found = new Driver(*module);
+                    found = std::make_unique<Driver>(*module).release();
                 found->valid_at = now;
             }
             known_driver = found;

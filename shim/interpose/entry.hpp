@@ -33,7 +33,7 @@ Function unpack(Target target) {
 /// A router's answer to entries.S.
 struct Route {
     void* destination;
-    void* target = nullptr;
+    void* target;
 };
 
 /// The function that takes the entry's arguments and a Target.

@@ -35,7 +35,7 @@ std::vector<Variant> variants_of(std::string_view name) {
 }
 
 /// `ask`, if not null, is the driver's resolver.
-void* substitute(std::string_view name, void* function, const void* resolver, Resolver ask, bool per_thread) {
+void* substitute(const char* name, void* function, const void* resolver, Resolver ask, bool per_thread) {
     // A driver that is not linked SYMBOLIC takes the address of our export for its own.
     if (const auto entry = exported_entry(function)) return wrap(*entry, linked_target(*entry, resolver));
     std::vector<Variant> variants = variants_of(name);
@@ -56,7 +56,7 @@ void* substitute(std::string_view name, void* function, const void* resolver, Re
         chosen = std::ranges::find(variants, function, [&](const Variant& variant) {
             void* answer = nullptr;
             const int status =
-                ask(name.data(), &answer, variant.since, variant.per_thread ? per_thread_stream : legacy_stream, 0);
+                ask(name, &answer, variant.since, variant.per_thread ? per_thread_stream : legacy_stream, 0);
             return status == 0 ? answer : nullptr;
         });
     }

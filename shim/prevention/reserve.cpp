@@ -61,7 +61,7 @@ void lower_query(Recorder& recorder, Invocation& invocation) {
 
     uint64_t reserve = 0;
     if (settings.reserve && invocation.free != nullptr &&
-        !(settings.retry.count() > 0 && can_empty_its_cache(invocation.caller))) {
+        (settings.retry.count() == 0 || !can_empty_its_cache(invocation.caller))) {
         reserve = settings.reserve->of(card);
         reserve -= std::min(reserve, session.reserve.taken_by_handles(device));
         free -= std::min(free, reserve);

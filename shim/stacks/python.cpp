@@ -1,5 +1,7 @@
 #include "shim/stacks/python.hpp"
 
+#include <memory>
+
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/thread.hpp"
@@ -170,7 +172,7 @@ const Interpreter* interpreter() noexcept {
             const auto python = std::ranges::find_if(
                 modules, [](const Module& module) { return module.find("PyGILState_GetThisThreadState") != nullptr; });
             const bool same = current != nullptr && current->address == (python != modules.end() ? python->begin() : 0);
-            found = same ? current : new Interpreter;
+            found = same ? current : std::make_unique<Interpreter>().release();
             if (!same && python != modules.end()) describe(*found, *python, modules.front());
         });
         found->valid_at = now;

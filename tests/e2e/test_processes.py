@@ -40,9 +40,10 @@ def test_forks_in_the_middle_of_calls_each_get_their_own_trace(guard):
 
 def test_spawn_vfork_and_exec(guard):
     job = guard.run([NATIVE, "spawns"]).ok()
-    before, spawned, after = job.report["processes"]
-    assert before["pid"] == after["pid"] != spawned["pid"]
-    assert Counter(call["pid"] for call in job.own_calls("cudaMalloc")) == {before["pid"]: 5, spawned["pid"]: 2}
+    # One process has a trace from before its exec and one from after.
+    (execed, two), (spawned, one) = Counter(process["pid"] for process in job.report["processes"]).most_common()
+    assert (two, one) == (2, 1)
+    assert Counter(call["pid"] for call in job.own_calls("cudaMalloc")) == {execed: 5, spawned: 2}
 
 
 def test_frees_from_destructors_and_exit_handlers_are_recorded(guard):

@@ -230,7 +230,7 @@ int observes() {
     std::printf("errno %d, error %s\n", errno, dlerror() != nullptr ? "set" : "clear");
     require(real(&pointer, 512) == 0);
 
-    dlsym(RTLD_DEFAULT, "no_such_symbol");
+    require(dlsym(RTLD_DEFAULT, "no_such_symbol") == nullptr);
     errno = ERANGE;
     cudaFree(allocate(512));
     const int after = errno;

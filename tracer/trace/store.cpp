@@ -28,6 +28,7 @@ Store::Store(std::string path, uint64_t limit, void (*on_abandon)(int))
     file_header_ = header_ = static_cast<Header*>(slots_.extend(size));
     if (header_ == nullptr) throw std::bad_alloc();
     std::ranges::copy(calls, reinterpret_cast<char*>(header_ + 1));
+    const auto elapsed = static_cast<uint64_t>(static_cast<double>(clock_.now()) * clock_.tick_ns());
     const auto wall = std::chrono::system_clock::now().time_since_epoch();
     *header_ = {
         .version = version,
@@ -35,7 +36,7 @@ Store::Store(std::string path, uint64_t limit, void (*on_abandon)(int))
         .schema_size = static_cast<uint32_t>(calls.size()),
         .pid = static_cast<uint32_t>(getpid()),
         .process_start = process_status(getpid()).value_or(ProcessStatus{}).start,
-        .start_unix_ns = wall.count() - static_cast<uint64_t>(static_cast<double>(clock_.now()) * clock_.tick_ns()),
+        .start_unix_ns = wall.count() - elapsed,
         .tick_ns = clock_.tick_ns(),
         .file_size = size,
     };
