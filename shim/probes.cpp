@@ -77,7 +77,7 @@ void record_copies(Recorder& recorder, std::string_view library) {
             directories.emplace_back(parent).append("/").append(package).append("/lib");
     }
     size_t count = 0;
-    for (const Note& copy : probe_copies(std::move(directories))) {
+    for (const Note& copy : probe_copies(directories)) {
         if (gpu_library(copy.text("path"))->stem == gpu_library(library)->stem && count++ < most_copies)
             recorder.note(copy);
     }

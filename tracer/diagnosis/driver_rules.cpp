@@ -77,7 +77,8 @@ Conclusion driver_too_old(const Case& problem) {
     const auto [needs, library] = built_for(problem);
     const bool said_so = problem.cuda_status() == cuda_status::driver_too_old || problem.has_status(Api::cudnn, {3005});
     // Within one major version a newer library runs on an older driver.
-    if (!said_so && !(has > 0 && needs > has / 1000 && problem.cuda_status() != cuda_status::out_of_memory)) return {};
+    const bool implied = has > 0 && needs > has / 1000 && problem.cuda_status() != cuda_status::out_of_memory;
+    if (!said_so && !implied) return {};
     Finding finding;
     if (has > 0)
         finding.saw("The driver, {}, supports CUDA up to {}.", driver(problem).text("path"), cuda_version_text(has));

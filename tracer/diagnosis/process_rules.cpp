@@ -7,9 +7,9 @@ namespace cuguard {
 Conclusion during_exit(const Case& problem) {
     if (!problem.failure.is_create()) return {};
     const bool shut_down = problem.cuda_status() == cuda_status::shutting_down;
-    if (!shut_down &&
-        !(problem.note("probe").has("exiting") && !Shortage(problem).proven && problem.cuda_status() == 0))
-        return {};
+    const bool implied =
+        problem.note("probe").has("exiting") && !Shortage(problem).proven && problem.cuda_status() == 0;
+    if (!shut_down && !implied) return {};
     return Finding{.likely = !shut_down}
         .saw("The process had begun to exit when the handle was asked for{}.", problem.at(problem.call().stack))
         .advise("join the threads that use the GPU before main returns, and create no handle in a destructor");
@@ -39,8 +39,8 @@ Conclusion sticky_error(const Case& problem) {
 
 Conclusion during_capture(const Case& problem) {
     const bool said_so = is_capture_error(problem.cuda_status());
-    if (!said_so && !(problem.failure.open_captures > 0 && problem.failure.is_create() && !Shortage(problem).proven))
-        return {};
+    const bool implied = problem.failure.open_captures > 0 && problem.failure.is_create() && !Shortage(problem).proven;
+    if (!said_so && !implied) return {};
     return Finding{.likely = !said_so}
         .saw("A stream capture was open, and {} may not allocate during one{}.", problem.asker(),
              problem.at(problem.call().stack))

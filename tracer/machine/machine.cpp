@@ -147,7 +147,7 @@ Note probe_cache() {
     return note.add("path", cache);
 }
 
-std::vector<Note> probe_copies(std::vector<std::string> more_directories) {
+std::vector<Note> probe_copies(const std::vector<std::string>& more_directories) {
     std::vector<std::string> directories;
     const auto add = [&](const std::vector<std::string>& paths) {
         directories.insert(directories.end(), paths.begin(), paths.end());

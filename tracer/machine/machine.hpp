@@ -20,7 +20,7 @@ Note probe_cache();
 
 /// Every copy of a GPU library on the loader's path, in the usual places, in this Python environment and in
 /// `more_directories`. Each real file appears once.
-std::vector<Note> probe_copies(std::vector<std::string> more_directories);
+std::vector<Note> probe_copies(const std::vector<std::string>& more_directories);
 
 /// What NVML says of the GPU with this UUID and of the processes on it; with no UUID, only how many GPUs there are.
 /// `have_context` says whether this process should be among them. Gives up after a few seconds.

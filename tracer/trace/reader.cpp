@@ -159,8 +159,9 @@ void Reader::read_header() {
         throw InputError(fmt::format("it has trace format {}, and this cuguard reads format {}; upgrade cuguard",
                                      header_.version, version));
     }
+    const bool ticks_make_sense = header_.tick_ns > 0 && header_.tick_ns < 1e6;
     if (header_.schema_size > largest_schema || header_.header_size < sizeof header_ + header_.schema_size ||
-        !(header_.tick_ns > 0 && header_.tick_ns < 1e6)) {
+        !ticks_make_sense) {
         damaged("its header makes no sense");
     }
     static const std::string& ours = *new std::string(schema());
