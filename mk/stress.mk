@@ -19,16 +19,18 @@ $(BUILD)/fuzzer: $(call objects,tests/fuzz/fuzz.cpp tools/sim/card.cpp) $(TRACER
 
 test-sanitized: test-sanitized-address test-sanitized-thread
 test-sanitized-%: all hosts
-	$Q+$(call variant,$*) CXX=$(CXX) SANITIZE=-fsanitize=$* WERROR= CXXFLAGS='-O1 -g1' SIM=$(SIM) \
+	$Q+$(call variant,$*) CXX=$(CXX) SANITIZE=-fsanitize=$* WERROR= CXXFLAGS='-g1 -w' SIM=$(SIM) \
 	    $(addprefix $(BUILD)/$*/,lib/libcuguard.so lib/cuguard/unwind.so native)
 	$QTEST_SANITIZER=$* $(PYTEST) tests/stress/sanitized.py $(ARGS)
 
 ifdef SANITIZE
 SEALED += $(SANITIZE)
-# A sanitizer calls dlsym while it starts, so the code that answers that cannot be instrumented. It is linked first,
-# so that its copies of inline functions are the ones kept.
-UNINSTRUMENTED := $(call objects,shim/interpose/lookups.cpp shim/interpose/loader.cpp shim/interpose/module.cpp)
-CODE_FLAGS += $(if $(filter $@,$(UNINSTRUMENTED)),,$(SANITIZE))
+# A sanitizer calls dlsym while it starts, so the code that answers cannot be instrumented, nor call a copy of an inline
+# function that is.
+UNINSTRUMENTED := $(call objects,$(patsubst %,shim/interpose/%.cpp,entry lookups loader module))
+CODE_FLAGS += $(if $(filter $@,$(UNINSTRUMENTED)),-O2,$(SANITIZE) -O1)
+$(SHIM): $(call objects,tests/stress/loader_lock.cpp)
+$(SHIM): SEALED += -Wl,--wrap=dl_iterate_phdr
 $(BUILD)/native: $(call objects,tests/hosts/native.cpp)
 	$(call step,LINK)
 	$Q$(CXX) $(SANITIZE) $< $(addprefix $(SIM)/,libcudart.so.12 libcudnn.so.9 libcublas.so.12) -o $@ $(SYSTEM_LIBS)

@@ -66,7 +66,8 @@ int pipe2(int* ends, int /*flags*/) {
 
 ssize_t read(int fd, void* buffer, size_t size) { return fd == descriptor ? 1 : ::read(fd, buffer, size); }
 
-long syscall(long number, long a, long b, long c, long d, long e, long f) {
+// libunwind also frees its cache through this, when ThreadSanitizer has already let go of the thread.
+[[gnu::no_sanitize("thread")]] long syscall(long number, long a, long b, long c, long d, long e, long f) {
     if (number != SYS_write || static_cast<int>(a) != descriptor) return ::syscall(number, a, b, c, d, e, f);
     // The kernel reads a signal mask before it finds that the request makes no sense.
     const bool readable = b >= 4096 && ::syscall(SYS_rt_sigprocmask, -1, b & ~7L, 0, 8) != 0 && errno != EFAULT;

@@ -79,9 +79,17 @@ size_t Slots::read(uint64_t offset, void* into, size_t length) const {
     const auto& [start, slot] = *std::prev(slots_.upper_bound(offset));
     if (offset - start >= slot.size) return 0;
     length = std::min(length, slot.size - (offset - start));
-    std::memcpy(into, slot.memory + (offset - start), length);
-    // Pairs with the writer's publication of `used`.
-    std::atomic_thread_fence(std::memory_order_acquire);
+    uint8_t* from = slot.memory + (offset - start);
+    if (offset == start && length <= sizeof(format::Header)) {
+        // Headers change under the reader. Each field is read whole, and before the records that it counts.
+        for (size_t at = 0; at + 4 <= length; at += 4) {
+            const uint32_t word =
+                std::atomic_ref(*reinterpret_cast<uint32_t*>(from + at)).load(std::memory_order_acquire);
+            std::memcpy(static_cast<uint8_t*>(into) + at, &word, 4);
+        }
+    } else {
+        std::memcpy(into, from, length);
+    }
     if (length > format::page) rest(start);
     return length;
 }
