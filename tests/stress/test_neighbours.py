@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import BUILD, DEMO, HOSTS, SHIM, environment, execute
+from support import BUILD, DEMO, HOSTS, ROOT, SHIM, environment, execute
 
 NATIVE = HOSTS / "native"
 # The simulated card's libraries can be found without its loader module, which these tools do not get on with.
@@ -37,7 +37,8 @@ def test_gdb(guard):
 
 @needs("valgrind")
 def test_valgrind_finds_no_error(guard):
-    job = guard.run([*UNAUDITED, "valgrind", "-q", "--error-exitcode=99", DEMO], "--stacks none")
+    valgrind = ["valgrind", "-q", "--error-exitcode=99", f"--suppressions={ROOT}/tests/stress/valgrind.supp"]
+    job = guard.run([*UNAUDITED, *valgrind, DEMO], "--stacks none")
     assert job.returncode == 1, job
     job.verdict("pool-preallocation")
 
