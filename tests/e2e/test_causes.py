@@ -3,9 +3,11 @@
 import ctypes
 import os
 import resource
+import shutil
 import signal
 import sys
 import time
+import uuid
 
 import pytest
 from hosts.echo_api import open_echo
@@ -422,3 +424,34 @@ def starts_on_a_full_gpu():
 def test_a_call_with_no_context_is_placed_on_the_gpu_that_had_no_room_for_one(guard):
     failures = guard.run(starts_on_a_full_gpu, card=None).unrecovered
     assert [(failure["call"], failure["device"]) for failure in failures] == [("cudaMalloc", 1)]
+
+
+def prints_a_uuid():
+    assert open_driver(1).cuDeviceGetUuid_v2(raw := out(0, 0), 1) == 0
+    print(f"GPU-{uuid.UUID(bytes=bytes(raw))}", end="")
+
+
+def chooses_late(visible):
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    creates()
+
+
+def test_a_gpu_that_is_chosen_by_uuid_after_the_start(guard, tmp_path):
+    card = f"share={tmp_path}/card,gpus=2"
+    second = guard.bare(prints_a_uuid, card).ok().stdout
+    with guard.started([holding, 5300], "--exec", card, CUDA_VISIBLE_DEVICES="1") as neighbour:
+        assert f"pid {neighbour.pid} " in guard.run([chooses_late, second], card=card).verdict("other-process")
+
+
+def beside_a_look_alike(path, first):
+    """The look-alike exports the driver's functions, and has the driver's name in its own."""
+    steps = [lambda: ctypes.CDLL(path), open_driver]
+    for step in steps if first else steps[::-1]:
+        step()
+    greedy()
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_library_with_a_similar_name_is_not_taken_for_the_driver(guard, tmp_path, first):
+    look_alike = shutil.copy(HOSTS / "libecho.so", tmp_path / "libcuda_stub.so.1")
+    assert "100 MiB was free" in guard.run([beside_a_look_alike, str(look_alike), first]).verdict("pool-preallocation")

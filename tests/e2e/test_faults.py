@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+from hosts.echo_api import open_echo
 from hosts.sim_api import MiB, open_driver
 from support import BUILD, DEMO, HOSTS, clean_environment, cuguard, execute, words
 
@@ -146,3 +147,16 @@ def test_a_long_run_stays_within_max_trace_with_exact_totals(guard):
         assert small.process[key] == whole.process[key]
     assert len(small.calls) == small.process["calls"] - small.process["dropped_calls"] > 1000
     assert whole.files[0].stat().st_size / whole.process["calls"] <= 15
+
+
+def as_another_user():
+    library, _ = open_echo()
+    os.setuid(12345)
+    print(library.cuInit(0))
+
+
+@needs_root
+def test_an_output_directory_that_this_user_may_not_write(guard):
+    job = guard.run(as_another_user, "--stacks none", card=None).ok()
+    assert job.stdout == "0\n"
+    assert job.said.count("Permission denied; the job goes on") == 1

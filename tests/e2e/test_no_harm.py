@@ -1,9 +1,11 @@
 """Under --fix, whatever the card would have granted is granted, and nothing else changes."""
 
+import ctypes
 import random
 import threading
 
 import pytest
+from hosts.echo_api import open_echo
 from hosts.programs import CREATES, create, fill, holding, open_runtime
 from hosts.sim_api import Library, MiB, ints, open_driver, out
 
@@ -166,3 +168,26 @@ def crowded():
 def test_a_create_that_would_succeed_on_a_crowded_card_is_not_delayed(guard):
     job = guard.run(crowded, "--retry 1h", "others=4000M").ok()
     assert (job.said, job.process["interventions"]) == ("", [])
+
+
+def one_allocation_blocks():
+    library, echo = open_echo()
+    entered, released = threading.Event(), threading.Event()
+
+    @ctypes.CFUNCTYPE(None)
+    def block():
+        echo.during = None
+        entered.set()
+        released.wait()
+
+    echo.during = ctypes.cast(block, ctypes.c_void_p)
+    slow = threading.Thread(target=library.cuMemAlloc_v2, args=[out(0x1000), 600])
+    slow.start()
+    entered.wait()
+    print(library.cuMemAlloc_v2(out(0x2000), 400), library.cuMemAlloc_v2(out(0x3000), 400))
+    released.set()
+    slow.join()
+
+
+def test_a_blocked_allocation_keeps_its_share_of_the_limit_and_stalls_no_other(guard):
+    assert guard.run(one_allocation_blocks, "--limit 1K", card=None).ok().stdout == "0 2\n"
