@@ -80,5 +80,6 @@ CHECKS = [
     results("torch-graph", "torch", "torch_train.py graph"),
     results("torch-loader", "torch", "torch_train.py loader"),
     results("torch-shared", "torch", "torch_train.py shared", simulable=False),
+    results("torch-profiled", "torch", "torch_train.py profiled", simulable=False),
     results("triton", "triton", "triton_steps.py", simulable=False),
 ]

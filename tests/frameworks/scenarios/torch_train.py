@@ -3,6 +3,7 @@
 graph             replay each step from a CUDA graph
 loader            take the batches from forked workers, through pinned memory
 shared            have another process change the batch in place first, through CUDA IPC
+profiled          first run a step under torch.profiler, which must see its kernels
 """
 
 import sys
@@ -43,6 +44,14 @@ def captured(step):
     return graph.replay
 
 
+def profile(step):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        step()
+        torch.cuda.synchronize()
+    if not any(event.device_type == torch.autograd.DeviceType.CUDA for event in profiler.events()):
+        sys.exit("Error: the profiler saw no kernel")
+
+
 def outside_pool():
     free, total = torch.cuda.mem_get_info()
     return total - free - torch.cuda.memory_reserved()
@@ -66,6 +75,8 @@ def main():
 
     if "shared" in sys.argv:
         share(batch)
+    if "profiled" in sys.argv:
+        profile(step)
     run = captured(step) if "graph" in sys.argv else step
     if "loader" in sys.argv:
         options = {"batch_size": 32, "num_workers": 2, "pin_memory": True, "multiprocessing_context": "fork"}
