@@ -2,7 +2,7 @@
 
 TRACER := $(BUILD)/obj/libtracer.a
 
-$(TRACER): $(call objects,$(wildcard tracer/*.cpp tracer/*/*.cpp))
+$(TRACER): $(call objects,$(wildcard tracer/*/*.cpp))
 	$(call step,AR)
 	$Qrm -f $@ && $(shell $(CXX) -print-prog-name=ar) rcs $@ $^
 
@@ -16,14 +16,14 @@ UNWINDER := $(BUILD)/lib/cuguard/unwind.so
 
 all: $(SHIM) $(UNWINDER)
 
-$(BUILD)/obj/shim/hooks.o: CXXFLAGS += -fno-exceptions
+$(BUILD)/obj/shim/record/hooks.o: CXXFLAGS += -fno-exceptions
 
 $(BUILD)/obj/%.o: %.S
 	$(call step,AS)
 	$Q$(CXX) -I. -MMD -MP -c $< -o $@
 
 # libdl must be loaded even if nothing imports from it: before glibc 2.34 it has the real dlsym.
-$(SHIM): $(call objects,$(wildcard shim/*.cpp shim/*/*.cpp shim/*/*.S)) $(TRACER) shim/exports.map
+$(SHIM): $(call objects,$(wildcard shim/*.cpp shim/*/*.cpp shim/*/*/*.cpp shim/*/*/*.S)) $(TRACER) shim/exports.map
 	$(call step,LINK)
 	$Q$(CXX) -shared $(filter %.o %.a,$^) -o $@ $(SEALED) -Wl,--version-script=shim/exports.map,-Bsymbolic \
 	    -Wl,-z,defs,-z,nodelete,-z,relro,-O1,--hash-style=gnu -pthread -Wl,--no-as-needed -ldl -Wl,--as-needed

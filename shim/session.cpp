@@ -6,14 +6,14 @@
 
 #include <cstdlib>
 
-#include "shim/identity.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/prevention/switches.hpp"
+#include "shim/record/identity.hpp"
 #include "shim/startup.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/retention.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/host/machine.hpp"
+#include "tracer/host/retention.hpp"
+#include "tracer/host/runs.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -3,14 +3,14 @@
 
 #include <mutex>
 
-#include "shim/driver.hpp"
-#include "shim/failures.hpp"
+#include "shim/cuda/driver.hpp"
+#include "shim/explain/failures.hpp"
 #include "shim/prevention/limit.hpp"
 #include "shim/prevention/rescue.hpp"
 #include "shim/prevention/reserve.hpp"
-#include "shim/stacks/stacks.hpp"
-#include "shim/thread.hpp"
-#include "tracer/log.hpp"
+#include "shim/record/stacks/stacks.hpp"
+#include "shim/record/thread.hpp"
+#include "tracer/base/log.hpp"
 #include "tracer/trace/lane.hpp"
 #include "tracer/trace/store.hpp"
 

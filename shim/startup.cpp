@@ -3,14 +3,14 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "shim/failures.hpp"
-#include "shim/fork.hpp"
+#include "shim/explain/failures.hpp"
+#include "shim/interpose/fork.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/prevention/switches.hpp"
 #include "shim/session.hpp"
-#include "tracer/log.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/log.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -1,7 +1,7 @@
 // What happens in every process, before main: reading the settings and setting the frameworks' switches.
 #pragma once
 
-#include "tracer/settings.hpp"
+#include "tracer/base/settings.hpp"
 
 namespace cuguard::shim {
 

@@ -12,7 +12,7 @@
 #include "tools/report/report.hpp"
 #include "tools/run/run.hpp"
 #include "tools/sim/card.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

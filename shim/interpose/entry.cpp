@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "shim/driver.hpp"
-#include "shim/interpose/wrapper_count.hpp"
+#include "shim/cuda/driver.hpp"
+#include "shim/interpose/arch/wrapper_count.hpp"
 #include "shim/startup.hpp"
 
 namespace cuguard::shim {

@@ -4,14 +4,14 @@
 #include <cstring>
 #include <memory>
 
-#include "shim/failures.hpp"
+#include "shim/explain/failures.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/scope.hpp"
 #include "shim/session.hpp"
 #include "shim/startup.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -2,7 +2,7 @@
 // result is learnt afterwards: from the error that is pending when the thread next uses the loader or CUDA.
 #pragma once
 
-#include "shim/thread.hpp"
+#include "shim/record/thread.hpp"
 
 namespace cuguard::shim {
 

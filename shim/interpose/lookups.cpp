@@ -6,7 +6,7 @@
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/scope.hpp"
-#include "shim/thread.hpp"
+#include "shim/record/thread.hpp"
 
 namespace cuguard::shim {
 namespace {

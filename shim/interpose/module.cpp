@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "shim/fork.hpp"
-#include "tracer/system.hpp"
+#include "shim/interpose/fork.hpp"
+#include "tracer/base/system.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -2,8 +2,8 @@
 // only work out which one it chose. A variant that we do not know is handed out as it is.
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/scope.hpp"
-#include "shim/thread.hpp"
-#include "tracer/text.hpp"
+#include "shim/record/thread.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -2,14 +2,14 @@
 
 #include <map>
 
-#include "shim/driver.hpp"
+#include "shim/cuda/driver.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
+#include "shim/record/thread.hpp"
 #include "shim/startup.hpp"
-#include "shim/thread.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <mutex>
 
-#include "shim/invocation.hpp"
+#include "shim/record/invocation.hpp"
 #include "tracer/state/ledger.hpp"
 
 namespace cuguard::shim {

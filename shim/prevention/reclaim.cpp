@@ -4,8 +4,8 @@
 
 #include "shim/interpose/module.hpp"
 #include "shim/session.hpp"
+#include "tracer/calls/frameworks.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/frameworks.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -1,7 +1,7 @@
 // Takes back the memory that this process holds but is not using.
 #pragma once
 
-#include "shim/invocation.hpp"
+#include "shim/record/invocation.hpp"
 #include "tracer/state/ledger.hpp"
 
 namespace cuguard::shim {

@@ -6,14 +6,14 @@
 
 #include <csignal>
 
+#include "shim/explain/probes.hpp"
 #include "shim/prevention/reclaim.hpp"
-#include "shim/probes.hpp"
 #include "shim/session.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
 #include "tracer/diagnosis/shortage.hpp"
 #include "tracer/diagnosis/verdict.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/text.hpp"
+#include "tracer/host/machine.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "shim/invocation.hpp"
+#include "shim/record/invocation.hpp"
 
 namespace cuguard::shim {
 

@@ -4,7 +4,7 @@
 
 #include "shim/interpose/module.hpp"
 #include "shim/session.hpp"
-#include "tracer/frameworks.hpp"
+#include "tracer/calls/frameworks.hpp"
 
 namespace cuguard::shim {
 namespace {

@@ -5,7 +5,7 @@
 #include <map>
 #include <mutex>
 
-#include "shim/invocation.hpp"
+#include "shim/record/invocation.hpp"
 
 namespace cuguard::shim {
 

@@ -5,11 +5,11 @@
 #include <unistd.h>
 
 #include "shim/startup.hpp"
-#include "tracer/frameworks.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/frameworks.hpp"
+#include "tracer/host/machine.hpp"
+#include "tracer/host/runs.hpp"
 
 namespace cuguard::shim {
 namespace {

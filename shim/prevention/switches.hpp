@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tracer/events.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard::shim {
 

@@ -3,8 +3,8 @@
 
 #include "tests/unit/calls.hpp"
 #include "tools/sim/card.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/diagnosis/verdict.hpp"
-#include "tracer/text.hpp"
 
 namespace {
 

@@ -23,7 +23,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "tracer/calls/status.hpp"
-#include "tracer/events.hpp"
+#include "tracer/trace/events.hpp"
 
 using namespace cuguard;
 

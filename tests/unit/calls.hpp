@@ -5,8 +5,8 @@
 
 #include <cstdlib>
 
+#include "tracer/base/system.hpp"
 #include "tracer/state/state.hpp"
-#include "tracer/system.hpp"
 
 namespace cuguard::test {
 

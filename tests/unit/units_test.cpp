@@ -1,9 +1,9 @@
-#include "tracer/units.hpp"
+#include "tracer/base/units.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 using namespace cuguard;
 using namespace std::chrono_literals;

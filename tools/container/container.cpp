@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include "tools/container/engine.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/host/runs.hpp"
 
 namespace cuguard {
 namespace {

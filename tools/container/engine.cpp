@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "tracer/text.hpp"
-#include "tracer/units.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/base/units.hpp"
 
 namespace cuguard {
 namespace {

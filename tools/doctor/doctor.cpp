@@ -5,10 +5,10 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tools/common/launch.hpp"
 #include "tools/doctor/findings.hpp"
-#include "tools/launch.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/host/machine.hpp"
 
 namespace cuguard {
 namespace {

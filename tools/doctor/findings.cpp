@@ -5,12 +5,12 @@
 
 #include <set>
 
+#include "tracer/base/settings.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/frameworks.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/diagnosis/shortage.hpp"
-#include "tracer/frameworks.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/settings.hpp"
-#include "tracer/text.hpp"
+#include "tracer/host/machine.hpp"
 
 namespace cuguard {
 namespace {

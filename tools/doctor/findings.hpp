@@ -1,8 +1,8 @@
 // What doctor found, as the object that --json prints. docs/doctor.md describes it.
 #pragma once
 
+#include "tools/common/json.hpp"
 #include "tools/doctor/trial.hpp"
-#include "tools/json.hpp"
 
 namespace cuguard {
 

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "tools/doctor/trial.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/machine/device.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
+#include "tracer/host/device.hpp"
+#include "tracer/host/machine.hpp"
 
 namespace cuguard {
 namespace {

@@ -10,9 +10,9 @@
 #include <filesystem>
 
 #include "tools/run/aftermath.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/diagnosis/verdict.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/text.hpp"
+#include "tracer/host/runs.hpp"
 
 asm(".pushsection .rodata\n"
     "python_trial_text: .incbin \"tools/doctor/trial.py\"\n"

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <ranges>
 
-#include "tools/traces.hpp"
+#include "tools/common/traces.hpp"
 
 namespace cuguard {
 

@@ -1,10 +1,10 @@
 // The two formats with a line for each call: text and JSON Lines.
 #include <fmt/compile.h>
 
+#include "tools/common/json.hpp"
 #include "tools/dump/printer.hpp"
-#include "tools/json.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {

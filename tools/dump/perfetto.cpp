@@ -3,8 +3,8 @@
 #include <set>
 
 #include "tools/dump/printer.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <memory>
 
-#include "tools/names.hpp"
-#include "tools/traces.hpp"
-#include "tracer/text.hpp"
+#include "tools/common/names.hpp"
+#include "tools/common/traces.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 

@@ -8,8 +8,8 @@
 
 #include "tools/run/program.hpp"
 #include "tools/sim/card.hpp"
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

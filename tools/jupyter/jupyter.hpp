@@ -1,7 +1,7 @@
 // `cuguard jupyter`: adds a Jupyter kernel that runs under cuguard.
 #pragma once
 
-#include "tools/launch.hpp"
+#include "tools/common/launch.hpp"
 
 namespace cuguard {
 

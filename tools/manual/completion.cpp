@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "tools/manual/manual.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

@@ -2,7 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "tools/manual/manual.hpp"
-#include "tracer/settings.hpp"
+#include "tracer/base/settings.hpp"
 
 namespace cuguard {
 namespace {

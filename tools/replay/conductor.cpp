@@ -13,8 +13,8 @@
 
 #include "tools/replay/graft.hpp"
 #include "tools/sim/select.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/host/runs.hpp"
 
 namespace cuguard::replaying {
 namespace {

@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "tracer/text.hpp"
-#include "tracer/units.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/base/units.hpp"
 
 namespace cuguard::replaying {
 namespace {

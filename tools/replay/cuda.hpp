@@ -1,7 +1,7 @@
 // The GPU libraries as a replay calls them: any row of the call table, from its recorded fields.
 #pragma once
 
-#include "tracer/events.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard::replaying {
 

@@ -1,7 +1,7 @@
 // A player's trace, read as if the recorded program had left it.
 #pragma once
 
-#include "tools/traces.hpp"
+#include "tools/common/traces.hpp"
 
 namespace cuguard::replaying {
 

@@ -5,11 +5,11 @@
 #include <set>
 
 #include "tools/replay/cuda.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
 #include "tracer/diagnosis/shortage.hpp"
-#include "tracer/machine/device.hpp"
-#include "tracer/machine/machine.hpp"
-#include "tracer/text.hpp"
+#include "tracer/host/device.hpp"
+#include "tracer/host/machine.hpp"
 
 namespace cuguard::replaying {
 namespace {

@@ -1,11 +1,11 @@
 #include "tools/replay/player.hpp"
 
+#include "tools/common/traces.hpp"
 #include "tools/replay/checkpoint.hpp"
 #include "tools/replay/cuda.hpp"
 #include "tools/replay/levels.hpp"
 #include "tools/replay/pools.hpp"
 #include "tools/replay/stage.hpp"
-#include "tools/traces.hpp"
 #include "tracer/calls/status.hpp"
 #include "tracer/state/origin.hpp"
 

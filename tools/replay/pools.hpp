@@ -3,8 +3,8 @@
 
 #include <map>
 
-#include "tracer/events.hpp"
-#include "tracer/frameworks.hpp"
+#include "tracer/calls/frameworks.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard::replaying {
 

@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "tracer/events.hpp"
-#include "tracer/system.hpp"
+#include "tracer/base/system.hpp"
 #include "tracer/trace/archive.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard::replaying {
 

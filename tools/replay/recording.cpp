@@ -4,8 +4,8 @@
 
 #include <set>
 
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard::replaying {
 namespace {

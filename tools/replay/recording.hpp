@@ -1,10 +1,10 @@
 // What a run's traces say before anything is replayed: its processes, its failures, and the card that it had.
 #pragma once
 
-#include "tools/launch.hpp"
+#include "tools/common/launch.hpp"
+#include "tools/common/traces.hpp"
 #include "tools/replay/protocol.hpp"
 #include "tools/sim/card.hpp"
-#include "tools/traces.hpp"
 #include "tracer/diagnosis/verdict.hpp"
 
 namespace cuguard::replaying {

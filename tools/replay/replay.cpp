@@ -7,8 +7,8 @@
 #include "tools/replay/machine.hpp"
 #include "tools/replay/player.hpp"
 #include "tools/replay/result.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 
 namespace cuguard {
 namespace replaying {

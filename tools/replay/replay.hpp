@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "tools/launch.hpp"
+#include "tools/common/launch.hpp"
 
 namespace cuguard {
 

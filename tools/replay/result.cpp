@@ -2,10 +2,10 @@
 
 #include <fmt/ranges.h>
 
-#include "tools/json.hpp"
-#include "tools/names.hpp"
+#include "tools/common/json.hpp"
+#include "tools/common/names.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard::replaying {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <ranges>
 
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

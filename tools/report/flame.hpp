@@ -1,7 +1,7 @@
 // A breakdown as a tree: the parts, and under each the stacks that hold it.
 #pragma once
 
-#include "tools/breakdown.hpp"
+#include "tools/common/breakdown.hpp"
 
 namespace cuguard {
 

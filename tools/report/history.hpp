@@ -1,7 +1,7 @@
 // A process's memory over time and its calls, cut down to what a page can show.
 #pragma once
 
-#include "tools/traces.hpp"
+#include "tools/common/traces.hpp"
 
 namespace cuguard {
 

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

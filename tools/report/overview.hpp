@@ -1,8 +1,8 @@
 // What the terminal report and the page both say of a run: its processes in order, with equal findings merged.
 #pragma once
 
-#include "tools/breakdown.hpp"
-#include "tools/traces.hpp"
+#include "tools/common/breakdown.hpp"
+#include "tools/common/traces.hpp"
 
 namespace cuguard {
 

@@ -2,13 +2,13 @@
 
 #include <fmt/format.h>
 
-#include "tools/json.hpp"
+#include "tools/common/json.hpp"
 #include "tools/report/flame.hpp"
 #include "tools/report/history.hpp"
 #include "tools/report/holders.hpp"
 #include "tools/report/terminal.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/text.hpp"
 
 // From page/assets.S.
 extern "C" const char cuguard_page_head[], cuguard_page_tail[];

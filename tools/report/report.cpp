@@ -1,7 +1,7 @@
 #include "tools/report/report.hpp"
 
-#include "tools/json.hpp"
-#include "tools/names.hpp"
+#include "tools/common/json.hpp"
+#include "tools/common/names.hpp"
 #include "tools/report/page.hpp"
 #include "tools/report/terminal.hpp"
 

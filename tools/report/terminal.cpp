@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "tools/report/holders.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

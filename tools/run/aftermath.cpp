@@ -6,13 +6,13 @@
 
 #include <set>
 
-#include "tools/names.hpp"
-#include "tools/traces.hpp"
+#include "tools/common/names.hpp"
+#include "tools/common/traces.hpp"
+#include "tracer/base/log.hpp"
+#include "tracer/base/text.hpp"
 #include "tracer/diagnosis/verdict.hpp"
-#include "tracer/log.hpp"
-#include "tracer/retention.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/text.hpp"
+#include "tracer/host/retention.hpp"
+#include "tracer/host/runs.hpp"
 
 namespace cuguard {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tools/run/supervise.hpp"
-#include "tracer/settings.hpp"
+#include "tracer/base/settings.hpp"
 
 namespace cuguard {
 

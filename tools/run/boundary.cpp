@@ -7,9 +7,9 @@
 #include <span>
 
 #include "tools/run/program.hpp"
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
-#include "tracer/units.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/base/units.hpp"
 
 namespace cuguard {
 namespace {

@@ -11,8 +11,8 @@
 
 #include <memory>
 
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

@@ -11,10 +11,10 @@
 #include "tools/run/boundary.hpp"
 #include "tools/run/program.hpp"
 #include "tools/run/supervise.hpp"
-#include "tracer/log.hpp"
-#include "tracer/runs.hpp"
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/log.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/host/runs.hpp"
 
 namespace cuguard {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "tools/launch.hpp"
+#include "tools/common/launch.hpp"
 
 namespace cuguard {
 

@@ -19,8 +19,8 @@
 #include <deque>
 #include <system_error>
 
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {

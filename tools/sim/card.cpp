@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::sim {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "tracer/units.hpp"
+#include "tracer/base/units.hpp"
 
 namespace cuguard::sim {
 

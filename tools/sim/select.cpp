@@ -11,7 +11,7 @@
 #include <random>
 
 #include "tools/sim/environment.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::sim {
 namespace {

@@ -28,7 +28,7 @@ $(SIM_GEN)/release-%.o: tools/sim/export.hpp
 	    $(CXX) -fPIC -fvisibility=hidden -include $< -x c++ -c - -o $@
 comma := ,
 
-$(SIM_CORE): $(call sim_objects,card core/*) $(call objects,tracer/units.cpp tracer/text.cpp)
+$(SIM_CORE): $(call sim_objects,card core/*) $(call objects,tracer/base/units.cpp tracer/base/text.cpp)
 	$(call step,LINK)
 	$(SIM_LINK) $^ -Wl,-z,nodelete $(SYSTEM_LIBS)
 
@@ -51,7 +51,7 @@ stand_in = $(foreach r,$2,$(eval \
     $(call stand_in_release,$1,$(firstword $(subst :, ,$r)),$(lastword $(subst :, ,$r)),$3)))
 sim_library = $(call stand_in,$1,$2,$(call sim_objects,libraries/$1) $(call sim_stubs,$1))
 
-$(call stand_in,cuda,1:13000,$(call sim_objects,driver/*) $(call sim_stubs,cuda) $(call objects,tracer/text.cpp))
+$(call stand_in,cuda,1:13000,$(call sim_objects,driver/*) $(call sim_stubs,cuda) $(call objects,tracer/base/text.cpp))
 $(call stand_in,nvidia-ml,1:13000,$(call sim_objects,libraries/nvml) $(call sim_stubs,nvml))
 $(call stand_in,cudart,10.0:10000 10.1:10010 10.2:10020 11.0:11080 12:12090 13:13000,\
     $(call sim_objects,runtime/*) $(call sim_stubs,cudart))

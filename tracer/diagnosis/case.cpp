@@ -1,6 +1,6 @@
 #include "tracer/diagnosis/case.hpp"
 
-#include "tracer/libraries.hpp"
+#include "tracer/calls/libraries.hpp"
 
 namespace cuguard {
 namespace {

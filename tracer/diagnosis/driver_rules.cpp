@@ -1,7 +1,7 @@
 // Causes that lie in the driver or in access to the device.
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/diagnosis/case.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {

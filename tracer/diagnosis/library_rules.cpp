@@ -1,7 +1,7 @@
 // Causes that lie in which libraries are installed.
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/diagnosis/shortage.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {

@@ -1,6 +1,6 @@
 // Causes that come down to a lack of memory.
+#include "tracer/base/text.hpp"
 #include "tracer/diagnosis/shortage.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {

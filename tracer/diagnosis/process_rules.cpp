@@ -1,6 +1,6 @@
 // Causes that lie in the state of the process or of its surroundings.
+#include "tracer/base/text.hpp"
 #include "tracer/diagnosis/shortage.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 

@@ -4,9 +4,9 @@
 
 #include <csignal>
 
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/diagnosis/shortage.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
 
 namespace cuguard {
 namespace {

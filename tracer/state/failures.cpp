@@ -1,8 +1,8 @@
 #include "tracer/state/failures.hpp"
 
+#include "tracer/base/units.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/libraries.hpp"
-#include "tracer/units.hpp"
 
 namespace cuguard {
 namespace {

@@ -1,6 +1,6 @@
 #include "tracer/state/ledger.hpp"
 
-#include "tracer/units.hpp"
+#include "tracer/base/units.hpp"
 
 namespace cuguard {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "tracer/events.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard {
 

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "tracer/libraries.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 
 namespace cuguard {
 namespace {

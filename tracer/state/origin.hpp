@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "tracer/frameworks.hpp"
+#include "tracer/calls/frameworks.hpp"
 #include "tracer/state/state.hpp"
 
 namespace cuguard {

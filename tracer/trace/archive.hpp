@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "tracer/base/units.hpp"
 #include "tracer/trace/varint.hpp"
-#include "tracer/units.hpp"
 
 namespace cuguard {
 

@@ -1,7 +1,7 @@
 #include "tracer/trace/clock.hpp"
 
-#include "tracer/system.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard {
 

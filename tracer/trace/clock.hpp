@@ -3,8 +3,8 @@
 
 #include <chrono>
 
-#include "tracer/events.hpp"
-#include "tracer/processor.hpp"
+#include "tracer/base/processor.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard {
 

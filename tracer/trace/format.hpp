@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "tracer/events.hpp"
+#include "tracer/trace/events.hpp"
 #include "tracer/trace/varint.hpp"
 
 namespace cuguard::format {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <span>
 
+#include "tracer/base/units.hpp"
 #include "tracer/trace/format.hpp"
-#include "tracer/units.hpp"
 
 namespace cuguard {
 

@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "tracer/system.hpp"
+#include "tracer/base/system.hpp"
 
 namespace cuguard {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "tracer/base/system.hpp"
 #include "tracer/state/state.hpp"
-#include "tracer/system.hpp"
 #include "tracer/trace/archive.hpp"
 
 namespace cuguard {

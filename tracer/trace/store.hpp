@@ -13,8 +13,6 @@ class State;
 
 class Store {
 public:
-    static constexpr uint64_t smallest_limit = 64 * KiB;
-
     /// `path` is as for Slots. `on_abandon` is told, with an errno, if the file stops taking records.
     Store(std::string path, uint64_t limit, void (*on_abandon)(int) = nullptr);
 

@@ -10,7 +10,7 @@
 
 #include "tools/sim/core/board.hpp"
 #include "tools/sim/core/driver_link.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::sim {
 namespace {

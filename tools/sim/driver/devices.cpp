@@ -11,7 +11,7 @@
 
 #include "tools/sim/core/status_text.hpp"
 #include "tools/sim/driver/driver.hpp"
-#include "tracer/text.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::sim {
 namespace {

@@ -1,0 +1,108 @@
+#include "shim/cuda/driver.hpp"
+
+#include <memory>
+
+#include "shim/interpose/entry.hpp"
+#include "shim/interpose/module.hpp"
+#include "shim/record/thread.hpp"
+#include "tracer/calls/libraries.hpp"
+#include "tracer/host/device.hpp"
+
+namespace cuguard::shim {
+namespace {
+
+template <class Function>
+void load(Function& function, const Module& module, std::initializer_list<std::string_view> names) {
+    function = nullptr;
+    for (const std::string_view name : names) {
+        if (function == nullptr) function = module.find<Function>(name);
+    }
+}
+
+constinit std::atomic<const void*> functions_in_use[entry_count];
+constinit std::atomic<uint32_t> sightings = 0;
+
+/// The loader lists a module before it has relocated it, so only one that the host has functions from may be called.
+bool is_in_use(const Module& module) {
+    return std::ranges::any_of(functions_in_use, [&](const auto& function) { return module.contains(function); });
+}
+
+/// By its soname. Frameworks export stubs of the same functions, and calling those would load the driver.
+bool is_driver(const Module& module) {
+    const auto library = gpu_library(module.soname().empty() ? module.name() : module.soname());
+    return library && library->stem == "libcuda";
+}
+
+}  // namespace
+
+Driver::Driver(const Module& module) : address(module.begin()), valid_at(0) {
+    load(current_context, module, {"cuCtxGetCurrent"});
+    load(current_device, module, {"cuCtxGetDevice"});
+    load(memory_info, module, {"cuMemGetInfo_v2"});
+    load(exchange_capture_mode, module, {"cuThreadExchangeStreamCaptureMode"});
+    load(primary_context_state, module, {"cuDevicePrimaryCtxGetState"});
+    load(total_memory, module, {"cuDeviceTotalMem_v2"});
+    load(device_name, module, {"cuDeviceGetName"});
+    load(device_attribute, module, {"cuDeviceGetAttribute"});
+    // Only the second version gives a MIG instance's own UUID.
+    load(device_uuid, module, {"cuDeviceGetUuid_v2", "cuDeviceGetUuid"});
+    load(default_pool, module, {"cuDeviceGetDefaultMemPool"});
+    load(trim_pool, module, {"cuMemPoolTrimTo"});
+}
+
+int Driver::read_memory(uint64_t& free, uint64_t& total) const {
+    uint64_t context = 0;
+    const int status = current_context != nullptr ? current_context(&context) : 0;
+    if (status != 0) return status;
+    if (memory_info == nullptr || (current_context != nullptr && context == 0)) return -1;
+    const RelaxedCapture relaxed(*this);
+    return memory_info(&free, &total);
+}
+
+Note Driver::describe(int device) const {
+    return describe_device({total_memory, device_name, device_attribute, device_uuid}, device);
+}
+
+bool Driver::primary_context_is_active(int device) const {
+    unsigned flags = 0;
+    int active = 1;
+    return primary_context_state == nullptr || primary_context_state(device, &flags, &active) != 0 || active != 0;
+}
+
+void notice_function(size_t entry, const void* function) {
+    if (functions_in_use[entry].exchange(function) != function) ++sightings;
+}
+
+const Driver* find_driver() noexcept {
+    static constinit std::atomic<uint64_t> absent_at = 0;
+    const uint32_t now = unloads;
+    const uint64_t stamp = uint64_t{sightings} << 32 | now;
+    if (stamp == absent_at) return nullptr;
+    Driver* found = nullptr;
+    quietly([&] {
+        with_modules([&](Modules modules) {
+            const auto module =
+                std::ranges::find_if(modules, [](const Module& each) { return is_driver(each) && is_in_use(each); });
+            if (module != modules.end()) {
+                const Driver loaded(*module);
+                found = known_driver;
+                if (found == nullptr || found->address != loaded.address || found->memory_info != loaded.memory_info)
+                    found = std::make_unique<Driver>(*module).release();
+                found->valid_at = now;
+            }
+            known_driver = found;
+        });
+        if (found == nullptr) absent_at = stamp;
+    });
+    return found;
+}
+
+RelaxedCapture::RelaxedCapture(const Driver& driver) : exchange_(driver.exchange_capture_mode) {
+    if (exchange_ != nullptr && exchange_(&mode_) != 0) exchange_ = nullptr;
+}
+
+RelaxedCapture::~RelaxedCapture() {
+    if (exchange_ != nullptr) exchange_(&mode_);
+}
+
+}  // namespace cuguard::shim

@@ -1,0 +1,20 @@
+// The calling thread's Python stack, for CPython 3.8 to 3.14.
+//
+// A hook runs under the framework's allocator lock, so it must never wait for the GIL. It need not: only the thread
+// itself changes its frames, and they keep their code objects alive. On any other interpreter there is no stack.
+#pragma once
+
+#include <bit>
+
+#include "tracer/trace/events.hpp"
+
+namespace cuguard::shim {
+
+/// Folds the frames into `digest` cheaply. It stays as it is if there are none.
+void digest_python_stack(uint64_t& digest) noexcept;
+
+std::vector<PythonFrame> python_stack();
+
+inline void mix(uint64_t& digest, uint64_t value) { digest = (std::rotl(digest, 23) ^ value) * 0x9e3779b97f4a7c15; }
+
+}  // namespace cuguard::shim

@@ -1,0 +1,136 @@
+#include "tools/common/json.hpp"
+
+#include <fmt/format.h>
+
+#include "tracer/base/text.hpp"
+
+namespace cuguard {
+namespace {
+
+constexpr size_t sites_listed = 10;
+
+Json text_or_null(const Note& note, std::string_view key) {
+    return note.has(key) ? Json(printable(note.text(key))) : Json();
+}
+
+Json rank_json(const State& state) {
+    const Note& about = state.process.about;
+    return about.has("rank") ? Json(about.number("rank")) : Json();
+}
+
+Json gpus_json(const State& state, const FrameNamer& namer) {
+    Json gpus = Json::array();
+    for (const int device : devices_of(state)) {
+        const Gpu& gpu = state.ledger.gpus[device];
+        const std::string name = device_name(state, device);
+        gpus.push_back({{"device", device},
+                        {"name", name.empty() ? Json() : Json(name)},
+                        {"total_bytes", gpu.total},
+                        {"peak_bytes", gpu.peak_bytes},
+                        {"live_bytes", gpu.live_bytes},
+                        {"at_peak", breakdown_json(state, at_peak(state, device), namer)},
+                        {"at_end", breakdown_json(state, at_end(state, device), namer)}});
+    }
+    return gpus;
+}
+
+Json process_json(const Trace& trace, const FrameNamer& namer) {
+    const State& state = trace.state;
+    const Note& about = state.process.about;
+    Json interventions = Json::array();
+    for (const auto& [kind, done] : state.interventions) {
+        interventions.push_back(
+            {{"kind", printable(kind)}, {"text", printable(done.first.text("text"))}, {"count", done.count}});
+    }
+    Json under_way = Json::array();
+    for (const auto& [thread, creates] : state.ledger.open_creates) {
+        if (!state.process.ended()) under_way.push_back(+creates.front().info().name);
+    }
+    return {{"pid", state.process.header.pid},
+            {"rank", rank_json(state)},
+            {"program", printable(about.text("program"))},
+            {"script", text_or_null(about, "script")},
+            {"host", text_or_null(about, "host")},
+            {"ending", describe_ending(state.process)},
+            {"peak_bytes", state.ledger.peak_bytes},
+            {"live_bytes", state.ledger.live_bytes},
+            {"host_peak_bytes", state.ledger.host_peak_bytes},
+            {"host_live_bytes", state.ledger.host_bytes},
+            {"calls", state.calls},
+            {"dropped_calls", state.dropped_calls},
+            {"gpus", gpus_json(state, namer)},
+            {"interventions", interventions},
+            {"creates_under_way", under_way},
+            {"caveats", caveats(trace)},
+            {"trace", printable(trace.path)}};
+}
+
+}  // namespace
+
+Json stack_json(const State& state, const Stack& stack, const FrameNamer& namer) {
+    Json python = Json::array();
+    for (const PythonFrame& frame : stack.python) {
+        python.push_back(
+            {{"file", printable(frame.file)}, {"line", frame.line}, {"function", printable(frame.function)}});
+    }
+    Json native = Json::array();
+    for (const NativeFrame& frame : stack.native) native.push_back(printable(describe(state, frame, namer)));
+    return {{"thread", printable(stack.thread_name)}, {"python", python}, {"native", native}};
+}
+
+Json breakdown_json(const State& state, const Breakdown& breakdown, const FrameNamer& namer) {
+    Json parts = Json::array();
+    for (const Part& part : breakdown.parts)
+        parts.push_back({{"kind", part.kind_name()}, {"name", part.name}, {"bytes", part.bytes}});
+    Json sites = Json::array();
+    for (const CallSite& site : call_sites(state, breakdown, namer)) {
+        if (sites.size() == sites_listed) break;
+        sites.push_back(
+            {{"where", site.where}, {"part", site.part}, {"bytes", site.tally.bytes}, {"count", site.tally.count}});
+    }
+    return {{"total_bytes", breakdown.total},
+            {"used_bytes", breakdown.used ? Json(*breakdown.used) : Json()},
+            {"held_bytes", breakdown.held},
+            {"parts", std::move(parts)},
+            {"sites", std::move(sites)}};
+}
+
+Json failure_json(const State& state, const Verdict& verdict, const FrameNamer& namer) {
+    const std::optional<Breakdown> memory = at_failure(state, verdict);
+    return {{"pid", verdict.pid},
+            {"rank", rank_json(state)},
+            {"host", text_or_null(state.process.about, "host")},
+            {"call", verdict.call},
+            {"status", verdict.status},
+            {"cause", verdict.cause},
+            {"likely", verdict.likely},
+            {"recovered", verdict.recovered},
+            {"count", verdict.count},
+            {"device", verdict.device != no_device ? Json(verdict.device) : Json()},
+            {"evidence", verdict.evidence},
+            {"advice", verdict.advice},
+            {"memory", memory ? breakdown_json(state, *memory, namer) : Json()},
+            {"stack", stack_json(state, state.stack(verdict.stack), namer)}};
+}
+
+Json summary_json(std::span<const Trace> traces, const FrameNamer& namer) {
+    Json processes = Json::array();
+    std::multimap<std::pair<bool, uint64_t>, Json> by_time;
+    for (const Trace& trace : traces) {
+        processes.push_back(process_json(trace, namer));
+        for (const Verdict& verdict : diagnose(trace.state, namer))
+            by_time.emplace(precedence(verdict), failure_json(trace.state, verdict, namer));
+    }
+    Json failures = Json::array();
+    for (auto& [time, failure] : by_time) failures.push_back(std::move(failure));
+    const bool simulated =
+        std::ranges::any_of(traces, [](const Trace& trace) { return trace.state.process.simulated(); });
+    return {{"schema", 1},
+            {"simulated", simulated},
+            {"processes", std::move(processes)},
+            {"failures", std::move(failures)}};
+}
+
+void print_json(const Json& json) { fmt::print("{}\n", json.dump(2)); }
+
+}  // namespace cuguard

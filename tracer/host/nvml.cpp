@@ -1,0 +1,198 @@
+// Who holds a card's memory. NVML is loaded on demand, on a thread of its own, since it can hang.
+#include <dlfcn.h>
+#include <fmt/format.h>
+#include <nvml.h>
+#include <pwd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <ctime>
+#include <map>
+#include <memory>
+
+#include "tracer/base/system.hpp"
+#include "tracer/base/text.hpp"
+#include "tracer/host/machine.hpp"
+
+namespace cuguard {
+namespace {
+
+constexpr time_t patience_seconds = 5;
+constexpr size_t most_holders = 256;
+
+class Nvml {
+public:
+    Nvml() : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL)) {}
+
+    bool loaded() const { return library_ != nullptr; }
+    template <class... Arguments>
+    int call(const char* name, Arguments... arguments) const {
+        const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library_, name));
+        return function != nullptr ? function(arguments...) : NVML_ERROR_FUNCTION_NOT_FOUND;
+    }
+
+private:
+    void* library_;
+};
+
+struct Holder {
+    std::optional<uint64_t> bytes;
+    bool graphics = false;
+};
+
+/// The unsuffixed queries are used because the size of the later ones' entries varies between drivers.
+std::map<pid_t, Holder> listed_holders(const Nvml& nvml, nvmlDevice_t device) {
+    std::map<pid_t, Holder> holders;
+    for (const std::string_view kind : {"Graphics", "Compute", "MPSCompute"}) {
+        std::vector<nvmlProcessInfo_v1_t> entries(4 * most_holders);
+        auto count = static_cast<unsigned>(entries.size());
+        const std::string query = fmt::format("nvmlDeviceGet{}RunningProcesses", kind);
+        if (nvml.call(query.c_str(), device, &count, entries.data()) != NVML_SUCCESS) continue;
+        for (const auto& entry : std::span(entries).first(std::min<size_t>(count, entries.size()))) {
+            // A process in several lists holds its memory once.
+            Holder& holder = holders[static_cast<pid_t>(entry.pid)];
+            holder.graphics = kind == "Graphics";
+            if (entry.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE)) {
+                holder.bytes = std::max<uint64_t>(holder.bytes.value_or(0), entry.usedGpuMemory);
+            }
+        }
+    }
+    return holders;
+}
+
+bool has_open(pid_t pid, std::string_view node) {
+    const std::string directory = fmt::format("/proc/{}/fd/", pid);
+    return std::ranges::any_of(list_directory(directory),
+                               [&](const std::string& fd) { return read_link(directory + fd) == node; });
+}
+
+/// Whether the local process with this pid can be the one that NVML means.
+bool uses_a_gpu(pid_t pid, bool have_context) {
+    const std::string maps = read_file(fmt::format("/proc/{}/maps", pid), 16 << 20);
+    if (!maps.empty()) return contains(maps, "/libcuda.so") || contains(maps, "/dev/nvidia");
+    // Another user's cannot be looked into. Pids are right if this is the kernel's first pid namespace.
+    return !have_context && read_link("/proc/self/ns/pid") == "pid:[4026531836]";
+}
+
+void identify(Note& note, pid_t pid) {
+    const auto status = process_status(pid);
+    struct stat directory{};
+    if (!status || stat(fmt::format("/proc/{}", pid).c_str(), &directory) != 0) return;
+    note.add("name", status->name).add("parent", status->parent);
+    passwd entry{};
+    passwd* user = nullptr;
+    std::vector<char> buffer(16384);
+    getpwuid_r(directory.st_uid, &entry, buffer.data(), buffer.size(), &user);
+    note.add("user", user != nullptr ? user->pw_name : fmt::format("user {}", directory.st_uid));
+    if (status->state == 'T' || status->state == 't') note.add("state", "stopped");
+    if (status->state == 'Z') note.add("state", "zombie");
+    const bool related =
+        (status->parent == getppid() && getpgid(pid) == getpgrp()) || pid == getppid() || status->parent == getpid();
+    if (related) note.add("role", "same job");
+}
+
+struct Inquiry {
+    std::string uuid;
+    bool have_context;
+    std::vector<Note> notes{Note{"probe.nvml"}};
+
+    void add_holders(const Nvml& nvml, nvmlDevice_t device, uint64_t used) {
+        const auto holders = listed_holders(nvml, device);
+        const bool our_namespace = holders.contains(getpid());
+        uint64_t explained = 0;
+        for (const auto& [pid, holder] : holders) {
+            if (notes.size() > most_holders) break;
+            Note& note = notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", pid);
+            if (holder.bytes) note.add("bytes", *holder.bytes);
+            if (pid == getpid()) note.add("self", 1);
+            if (holder.graphics) note.add("graphics", 1);
+            if (our_namespace || uses_a_gpu(pid, have_context)) identify(note, pid);
+            if (note.has("name")) explained += holder.bytes.value_or(0);
+        }
+        // NVML misses a process that only keeps the device open, such as the child of a killed job.
+        unsigned minor = 0;
+        if (explained >= used / 2 || nvml.call("nvmlDeviceGetMinorNumber", device, &minor) != NVML_SUCCESS) return;
+        const std::string node = fmt::format("/dev/nvidia{}", minor);
+        if (access(node.c_str(), F_OK) != 0) return;
+        for (const std::string& name : list_directory("/proc")) {
+            const auto pid = parse_integer<pid_t>(name);
+            if (!pid || *pid == getpid() || holders.contains(*pid) || notes.size() > most_holders) continue;
+            if (has_open(*pid, node)) identify(notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", *pid), *pid);
+        }
+    }
+
+    void ask(const Nvml& nvml) {
+        Note& card = notes.front();
+        char driver[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE] = {};
+        if (nvml.call("nvmlSystemGetDriverVersion", +driver, unsigned{sizeof driver}) == NVML_SUCCESS)
+            card.add("driver", driver);
+        if (unsigned count = 0; nvml.call("nvmlDeviceGetCount_v2", &count) == NVML_SUCCESS) card.add("gpus", count);
+        if (uuid.empty()) return;
+
+        // CUDA's ordinals are not NVML's indices, so the two are joined by UUID.
+        nvmlDevice_t device = nullptr;
+        if (nvml.call("nvmlDeviceGetHandleByUUID", ("GPU-" + uuid).c_str(), &device) != NVML_SUCCESS &&
+            nvml.call("nvmlDeviceGetHandleByUUID", ("MIG-" + uuid).c_str(), &device) != NVML_SUCCESS) {
+            card.add("error", "NVML does not list this GPU");
+            return;
+        }
+        nvmlMemory_t memory{};
+        if (nvml.call("nvmlDeviceGetMemoryInfo", device, &memory) == NVML_SUCCESS)
+            card.add("total", memory.total).add("free", memory.free);
+        if (int mode = 0; nvml.call("nvmlDeviceGetComputeMode", device, &mode) == NVML_SUCCESS)
+            card.add("compute_mode", mode);
+        if (!have_context) card.add("no_context", 1);
+        add_holders(nvml, device, memory.used);
+    }
+
+    void run() {
+        const Nvml nvml;
+        const int status = nvml.loaded() ? nvml.call("nvmlInit_v2") : NVML_ERROR_LIBRARY_NOT_FOUND;
+        if (status != NVML_SUCCESS) {
+            notes.front().add("error", nvml.loaded() ? fmt::format("NVML did not start (error {})", status)
+                                                     : "NVML is not installed");
+            return;
+        }
+        ask(nvml);
+        nvml.call("nvmlShutdown");
+    }
+};
+
+void* inquire(void* argument) try {
+    const std::unique_ptr<std::shared_ptr<Inquiry>> inquiry(static_cast<std::shared_ptr<Inquiry>*>(argument));
+    (*inquiry)->run();
+    return nullptr;
+} catch (const std::exception&) {
+    return nullptr;
+}
+
+}  // namespace
+
+std::vector<Note> probe_nvml(const std::string& uuid, bool have_context) {
+    static constinit std::atomic<bool> has_hung = false;
+    const auto unknown = [](const char* why) { return std::vector{Note{"probe.nvml"}.add("error", why)}; };
+    if (has_hung) return unknown("NVML did not answer");
+
+    const auto inquiry = std::make_shared<Inquiry>(Inquiry{uuid, have_context});
+    auto share = std::make_unique<std::shared_ptr<Inquiry>>(inquiry);
+    // The thread must not receive a signal that was meant for the host.
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread{};
+    const bool started = pthread_create(&thread, nullptr, inquire, share.get()) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    if (!started) return unknown("no thread could be started to ask NVML");
+    std::ignore = share.release();
+
+    const timespec deadline{time(nullptr) + patience_seconds, 0};
+    if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0) return std::move(inquiry->notes);
+    pthread_detach(thread);
+    has_hung = true;
+    return unknown("NVML did not answer");
+}
+
+}  // namespace cuguard

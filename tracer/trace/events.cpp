@@ -1,0 +1,85 @@
+#include "tracer/trace/events.hpp"
+
+#include <fmt/format.h>
+
+#include "tracer/base/text.hpp"
+#include "tracer/calls/status.hpp"
+
+namespace cuguard {
+namespace {
+
+/// Bytes per channel of a CUarray_format. Packed and compressed formats count as one.
+uint64_t channel_bytes(uint64_t format) {
+    switch (format) {
+        case 0x02:
+        case 0x09:
+        case 0x10: return 2;
+        case 0x03:
+        case 0x0a:
+        case 0x20: return 4;
+        default: return (format >= 0xc3 && format <= 0xc5) || (format >= 0xc9 && format <= 0xcb) ? 2 : 1;
+    }
+}
+
+}  // namespace
+
+uint64_t Call::shaped_bytes() const {
+    const Call& call = *this;
+    uint64_t element = 1;
+    if (info().has(Role::format)) element = channel_bytes(call[Role::format]) * call[Role::channels];
+    if (info().has(Role::bits)) {
+        const uint64_t* bits = &values[info().index(Role::bits)];
+        element = (bits[0] + bits[1] + bits[2] + bits[3] + 7) / 8;
+    }
+    const uint64_t width = std::max(call[Role::pitch], call[Role::width]);
+    if (width == 0) return 0;
+    uint64_t elements = 0;
+    for (uint64_t level = 0; level < std::clamp<uint64_t>(call[Role::levels], 1, 64); ++level) {
+        const auto side = [&](uint64_t length) { return std::max<uint64_t>(length >> level, 1); };
+        const uint64_t here = side(width) * side(call[Role::height]) * side(call[Role::depth]);
+        elements += here;
+        if (here == 1) break;
+    }
+    return elements * element;
+}
+
+Note& Note::add(std::string_view key, std::string_view value) {
+    fields.emplace_back(key, value);
+    return *this;
+}
+
+bool Note::has(std::string_view key) const {
+    return std::ranges::any_of(fields, [&](const auto& field) { return field.first == key; });
+}
+
+std::string_view Note::text(std::string_view key) const {
+    for (const auto& [name, value] : fields) {
+        if (name == key) return value;
+    }
+    return {};
+}
+
+int64_t Note::number(std::string_view key, int64_t absent) const {
+    return parse_integer<int64_t>(text(key)).value_or(absent);
+}
+
+std::string describe(Encoding encoding, uint64_t value) {
+    if (encoding == Encoding::pointer) return fmt::format("{:#x}", value);
+    return encoding == Encoding::integer ? std::to_string(static_cast<int32_t>(value)) : std::to_string(value);
+}
+
+std::string describe(const Call& call) {
+    const bool succeeded = call.status == 0 && !call.is(Call::started);
+    std::string arguments;
+    const uint64_t* next = call.values.data();
+    for (const auto& field : call.info().fields()) {
+        const uint64_t value = *next++;
+        if (field.output && !succeeded) continue;
+        if (!arguments.empty()) arguments += ", ";
+        arguments.append(field.name).append("=").append(describe(field.encoding, value));
+    }
+    if (call.is(Call::started)) return fmt::format("{}({}) has not returned", call.info().name, arguments);
+    return fmt::format("{}({}) = {}", call.info().name, arguments, status_name(call.info().api, call.status));
+}
+
+}  // namespace cuguard
