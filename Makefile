@@ -26,6 +26,7 @@ $(BUILD)/toolchain.mk: scripts/toolchain scripts/envs/build.txt scripts/envs/cud
 	@scripts/toolchain > $@
 
 include mk/compile.mk
+include mk/speed.mk
 include tools/sim/sim.mk
 include mk/product.mk
 include mk/test.mk

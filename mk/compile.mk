@@ -10,9 +10,10 @@ package_libdir = $(shell $(PKG_CONFIG) --variable=libdir $1)
 
 # What clang-tidy needs too.
 SOURCE_FLAGS = -std=c++20 -I. -I$(BUILD)/gen -isystem $(CUDA_HOME)/include $(PACKAGE_INCLUDES) $(CPPFLAGS) \
-    -DCUGUARD_VERSION='"$(VERSION)"' -DFMT_HEADER_ONLY -DFMT_USE_LOCALE=0 -DSPDLOG_FMT_EXTERNAL \
+    -DCUGUARD_VERSION='"$(VERSION)"' -DFMT_USE_LOCALE=0 -DSPDLOG_FMT_EXTERNAL \
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
-CODE_FLAGS = -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -ffunction-sections -fdata-sections \
+# Assertions are off unless ASSERTIONS is set, as it is for the builds that only tests use.
+CODE_FLAGS = $(if $(ASSERTIONS),,-DNDEBUG) -fPIC -fvisibility=hidden -fvisibility-inlines-hidden -ffunction-sections -fdata-sections \
     -ffile-prefix-map=$(CURDIR)=. $(if $(TOOLCHAIN),-ffile-prefix-map=$(TOOLCHAIN)=toolchain)
 
 # Shipped files carry their own C++ runtime, and none of its symbols is visible. The conda compiler's own
@@ -29,6 +30,11 @@ Q := $(if $V,,@)
 step = @mkdir -p $(@D) $(if $V,,&& echo '  $1 $(patsubst $(BUILD)/%,%,$@)')
 objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $1))
 
+COMPILE = $Q$(CXX_LAUNCHER) $(CXX) $(SOURCE_FLAGS) $(CODE_FLAGS) $(CXXFLAGS) $(OPTIMISE) $(if $(WERROR),-Werror)
+
 $(BUILD)/obj/%.o: %.cpp | $(if $(TOOLCHAIN),$(BUILD)/plain.specs)
 	$(call step,CXX)
-	$Q$(CXX_LAUNCHER) $(CXX) $(SOURCE_FLAGS) $(CODE_FLAGS) $(CXXFLAGS) $(if $(WERROR),-Werror) -MMD -MP -c $< -o $@
+	$(COMPILE) $(HEADER_FLAGS) -MMD -MP -c $< -o $@
+
+# $(call sources,DIRECTORY ...) lists the C++ and assembly files at any depth.
+sources = $(foreach entry,$(wildcard $(addsuffix /*,$1)),$(filter %.cpp %.S,$(entry)) $(call sources,$(entry)))

@@ -2,9 +2,9 @@
 
 TRACER := $(BUILD)/obj/libtracer.a
 
-$(TRACER): $(call objects,$(wildcard tracer/*/*.cpp))
+$(TRACER): $(call objects,$(call sources,tracer))
 	$(call step,AR)
-	$Qrm -f $@ && $(shell $(CXX) -print-prog-name=ar) rcs $@ $^
+	$Qrm -f $@ && $(shell $(CXX) -print-prog-name=ar) rcs $@ $(call hot_first,$^)
 
 $(BUILD)/obj/tracer/calls/status.o: $(BUILD)/gen/status_names.inc
 $(BUILD)/gen/status_names.inc: scripts/status-names
@@ -16,14 +16,14 @@ UNWINDER := $(BUILD)/lib/cuguard/unwind.so
 
 all: $(SHIM) $(UNWINDER)
 
-$(BUILD)/obj/shim/record/hooks.o: CXXFLAGS += -fno-exceptions
+$(BUILD)/obj/shim/record/hooks.o: private CXXFLAGS += -fno-exceptions
 
 $(BUILD)/obj/%.o: %.S
 	$(call step,AS)
 	$Q$(CXX) -I. -MMD -MP -c $< -o $@
 
 # libdl must be loaded even if nothing imports from it: before glibc 2.34 it has the real dlsym.
-$(SHIM): $(call objects,$(wildcard shim/*.cpp shim/*/*.cpp shim/*/*/*.cpp shim/*/*/*.S)) $(TRACER) shim/exports.map
+$(SHIM): $(call objects,$(call sources,shim)) $(TRACER) shim/exports.map
 	$(call step,LINK)
 	$Q$(CXX) -shared $(filter %.o %.a,$^) -o $@ $(SEALED) -Wl,--version-script=shim/exports.map,-Bsymbolic \
 	    -Wl,-z,defs,-z,nodelete,-z,relro,-O1,--hash-style=gnu -pthread -Wl,--no-as-needed -ldl -Wl,--as-needed
@@ -34,19 +34,18 @@ $(UNWINDER):
 	$QLC_ALL=C sed 's/libunwind\.so\.8/cuguard-unwind/g' $(call package_libdir,libunwind)/libunwind.so.8 > $@
 
 COMMAND := $(BUILD)/bin/cuguard
-COMMAND_SOURCES := $(filter-out tools/sim/% tools/demo/%,$(wildcard tools/*.cpp tools/*/*.cpp))
+COMMAND_SOURCES := $(filter-out %.S tools/sim/% tools/demo/% tools/container/entrypoint/%,$(call sources,tools))
 BUNDLED := $(BUILD)/lib/cuguard/deps
 LIBDW := $(call package_libdir,libdw)/libdw.so.1
 
 all: $(COMMAND)
 
-$(BUILD)/obj/tools/main.o: CXXFLAGS += -Os
 $(BUILD)/obj/tools/doctor/trial.o: tools/doctor/trial.py
 
 $(COMMAND): $(call objects,$(COMMAND_SOURCES)) $(SIM_CLIENT_OBJECTS) $(TRACER) $(BUNDLED)/libdw.so.1
 	$(call step,LINK)
-	$Q$(CXX) $^ $(BUNDLED)/libelf.so.1 -o $@ $(SEALED) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/cuguard/deps',-rpath-link,$(BUNDLED) \
-	    $(SYSTEM_LIBS)
+	$Q$(CXX) $(call hot_first,$^) $(TRACER) $(BUNDLED)/libdw.so.1 $(BUNDLED)/libelf.so.1 -o $@ $(SEALED) \
+	    -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/cuguard/deps',-rpath-link,$(BUNDLED) $(SYSTEM_LIBS)
 
 # libdw and what it needs beyond glibc travel with the command.
 $(BUNDLED)/libdw.so.1:
@@ -54,5 +53,5 @@ $(BUNDLED)/libdw.so.1:
 	$Qcp -L $(LIBDW) $$(ldd $(LIBDW) | awk '$$1 ~ /^lib(elf|z|zstd|lzma|bz2)\./ {print $$3}') $(@D)
 
 .PHONY: demo
-demo: all
+demo: $(COMMAND) $(SHIM) $(UNWINDER) $(DEMO_PARTS)
 	$Qscripts/demo $(BUILD)

@@ -3,7 +3,8 @@
 .PHONY: test-stress test-fuzz test-sanitized
 
 # Builds in a directory of its own, with this toolchain's headers and libraries.
-variant = $(MAKE) --no-print-directory BUILD=$(BUILD)/$1 PKG_CONFIG='$(PKG_CONFIG)' CUDA_HOME=$(CUDA_HOME) CPPFLAGS='$(CPPFLAGS)'
+variant = $(MAKE) --no-print-directory BUILD=$(BUILD)/$1 ASSERTIONS=1 PKG_CONFIG='$(PKG_CONFIG)' \
+    CUDA_HOME=$(CUDA_HOME) CPPFLAGS='$(CPPFLAGS)'
 
 test-stress: all hosts
 	$Q$(PYTEST) tests/stress $(ARGS)

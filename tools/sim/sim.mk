@@ -11,8 +11,8 @@ sim_objects = $(call objects,$(wildcard $(patsubst %,tools/sim/%.cpp,$1)))
 sim_stubs = $(SIM_GEN)/$1.o
 
 # Without exceptions the thin libraries need next to nothing of the C++ runtime.
-$(call sim_objects,audit runtime/* libraries/*): CODE_FLAGS += -fno-exceptions
-$(call sim_objects,driver/* runtime/* libraries/*): SOURCE_FLAGS += -Wno-deprecated-declarations
+$(call sim_objects,audit runtime/* libraries/*): private CODE_FLAGS += -fno-exceptions
+$(call sim_objects,driver/* runtime/* libraries/*): private SOURCE_FLAGS += -Wno-deprecated-declarations
 
 $(SIM_GEN)/%.cpp: tools/sim/stubs/generate tools/sim/stubs/generate.awk
 	$(call step,STUBS)
@@ -28,7 +28,7 @@ $(SIM_GEN)/release-%.o: tools/sim/export.hpp
 	    $(CXX) -fPIC -fvisibility=hidden -include $< -x c++ -c - -o $@
 comma := ,
 
-$(SIM_CORE): $(call sim_objects,card core/*) $(call objects,tracer/base/units.cpp tracer/base/text.cpp)
+$(SIM_CORE): $(call sim_objects,card core/*) $(call objects,tracer/base/units.cpp tracer/base/text.cpp tracer/base/fmt.cpp)
 	$(call step,LINK)
 	$(SIM_LINK) $^ -Wl,-z,nodelete $(SYSTEM_LIBS)
 
@@ -51,7 +51,7 @@ stand_in = $(foreach r,$2,$(eval \
     $(call stand_in_release,$1,$(firstword $(subst :, ,$r)),$(lastword $(subst :, ,$r)),$3)))
 sim_library = $(call stand_in,$1,$2,$(call sim_objects,libraries/$1) $(call sim_stubs,$1))
 
-$(call stand_in,cuda,1:13000,$(call sim_objects,driver/*) $(call sim_stubs,cuda) $(call objects,tracer/base/text.cpp))
+$(call stand_in,cuda,1:13000,$(call sim_objects,driver/*) $(call sim_stubs,cuda) $(call objects,tracer/base/text.cpp tracer/base/fmt.cpp))
 $(call stand_in,nvidia-ml,1:13000,$(call sim_objects,libraries/nvml) $(call sim_stubs,nvml))
 $(call stand_in,cudart,10.0:10000 10.1:10010 10.2:10020 11.0:11080 12:12090 13:13000,\
     $(call sim_objects,runtime/*) $(call sim_stubs,cudart))
@@ -86,6 +86,10 @@ $(STAND_INS):
 $(BUILD)/lib/cuguard/demo: $(call objects,$(wildcard tools/demo/*.cpp))
 	$(call step,LINK)
 	$Q$(CXX) $(SEALED) $^ -o $@ $(SYSTEM_LIBS)
+
+# What the demo loads, and what cuguard asks about its failure.
+DEMO_PARTS := $(BUILD)/lib/cuguard/demo $(SIM)/libsimaudit.so $(addprefix $(SIM)/,libcuda.so.1 libnvidia-ml.so.1) \
+    $(filter $(SIM)/libcudnn%.so.9,$(STAND_INS))
 
 .PHONY: sim
 sim: $(STAND_INS) $(SIM)/libsimaudit.so $(SIM)/python/jax_plugins/cuguard_simulated_card.py $(BUILD)/lib/cuguard/demo
