@@ -85,9 +85,9 @@ void begin_session() {
     make_private_jit_cache();
     auto* fresh = new Session(parent_session);
     Recorder& recorder = attach(*fresh);
-    recorder.note(process_note(fresh->settings, parent_session));
-    recorder.note(environment_note());
-    for (const Note& note : switch_interventions()) recorder.intervene(note.text("kind"), note.text("text"));
+    recorder.note(describe_process(fresh->settings, parent_session));
+    recorder.note(probe_environment());
+    for (const fact::Intervention& done : switch_interventions()) recorder.intervene(done.kind, done.text);
     session = fresh;
     // A child inherits its parent's handler. on_exit, unlike atexit, is told the status.
     if (parent_session == nullptr) on_exit(on_process_exit, nullptr);
@@ -119,21 +119,21 @@ void Recorder::relocate(const Driver* cuda, uint64_t context) noexcept {
 }
 
 void Recorder::intervene(std::string_view kind, std::string_view text, LogLevel level) {
-    note(Note{"intervention"}.add("kind", kind).add("text", text));
+    note(fact::Intervention{std::string(kind), std::string(text)});
     session.log.write(level, printable(text));
 }
 
-Note Recorder::device(int ordinal) {
+fact::Device Recorder::device(int ordinal) {
     {
         const std::lock_guard lock(session.mutex);
         if (const auto known = session.devices.find(ordinal); known != session.devices.end()) return known->second;
     }
     const Driver* cuda = driver();
-    const Note described = cuda != nullptr && ordinal >= 0 ? cuda->describe(ordinal) : Note{};
-    if (described.topic.empty()) return {};
-    note(described);
+    const auto described = cuda != nullptr && ordinal >= 0 ? cuda->describe(ordinal) : std::nullopt;
+    if (!described) return {};
+    note(*described);
     const std::lock_guard lock(session.mutex);
-    return session.devices[ordinal] = described;
+    return session.devices[ordinal] = *described;
 }
 
 Session* current_session() { return session; }

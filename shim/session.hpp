@@ -46,7 +46,7 @@ struct Session {
     std::atomic<bool> exiting = false;
 
     std::mutex mutex;  ///< for the rest
-    std::map<int, Note> devices;
+    std::map<int, fact::Device> devices;
     std::vector<Recorder*> idle_recorders;
     uint32_t lanes = 0;
 };
@@ -76,11 +76,11 @@ struct Recorder {
         }
     }
 
-    void note(const Note& fact) { lane.append(fact, clock.now()); }
+    void note(const Fact auto& fact) { lane.append(to_note(fact), clock.now()); }
     /// Records something that cuguard did to the job, and logs it.
     void intervene(std::string_view kind, std::string_view text, LogLevel level = LogLevel::info);
-    /// The device's `device` note, which is recorded the first time. It has no topic if the driver cannot tell.
-    Note device(int ordinal);
+    /// The device's description, which is recorded the first time. It is blank if the driver cannot tell.
+    fact::Device device(int ordinal);
 
 private:
     void relocate(const Driver* cuda, uint64_t context) noexcept;

@@ -59,7 +59,7 @@ int Driver::read_memory(uint64_t& free, uint64_t& total) const {
     return memory_info(&free, &total);
 }
 
-Note Driver::describe(int device) const {
+std::optional<fact::Device> Driver::describe(int device) const {
     return describe_device({total_memory, device_name, device_attribute, device_uuid}, device);
 }
 

@@ -5,7 +5,7 @@
 #include <atomic>
 
 #include "shim/interpose/loader.hpp"
-#include "tracer/trace/events.hpp"
+#include "tracer/trace/facts.hpp"
 
 namespace cuguard::shim {
 
@@ -32,8 +32,8 @@ struct Driver {
 
     /// Reads the current context's free and total memory. Returns the driver's status, or -1 if there is none to ask.
     int read_memory(uint64_t& free, uint64_t& total) const;
-    /// A `device` note, or one without a topic if the driver does not know the device.
-    Note describe(int device) const;
+    /// Empty if the driver does not know the device.
+    std::optional<fact::Device> describe(int device) const;
     /// False only if the driver says so.
     bool primary_context_is_active(int device) const;
 };

@@ -32,7 +32,7 @@ void tell(Recorder& recorder, const std::vector<Verdict>& verdicts) {
         lines.push_back("details: cuguard report " + shell_quoted(kept));
     }
     session.log.write(LogLevel::warn, lines);
-    for (const Verdict& verdict : verdicts) recorder.note(Note{"told"}.add("cause", verdict.cause));
+    for (const Verdict& verdict : verdicts) recorder.note(fact::Told{verdict.cause});
 }
 
 /// Counts the failure, and says whether it is worth a probe.
@@ -51,11 +51,11 @@ bool is_due(FailureWatch& watch, const Call& call) {
 }
 
 bool is_unsupported(Recorder& recorder, const Call& create) {
-    const int64_t capability = recorder.device(create.device()).number("capability");
+    const int64_t capability = recorder.device(create.device()).capability;
     // Spares current cards the search for cuDNN's version.
     if (floor_above("libcudnn", "999", capability) == nullptr) return false;
-    return std::ranges::any_of(loaded_libraries(), [&](const Note& library) {
-        return library.has("version") && floor_above("libcudnn", library.text("version"), capability) != nullptr;
+    return std::ranges::any_of(loaded_modules().libraries, [&](const fact::Library& library) {
+        return !library.version.empty() && floor_above("libcudnn", library.version, capability) != nullptr;
     });
 }
 
@@ -81,7 +81,7 @@ void on_failed_call(Recorder& recorder, const Call& call) {
 void on_load(std::string_view library) {
     Session* session = current_session();
     Recorder* recorder = session != nullptr && session->failures.any ? open_recorder() : nullptr;
-    if (recorder != nullptr) recorder->note(Note{"load"}.add("library", library));
+    if (recorder != nullptr) recorder->note(fact::Load{std::string(library)});
 }
 
 void on_failed_load(std::string_view library, std::string_view error) {
@@ -90,11 +90,7 @@ void on_failed_load(std::string_view library, std::string_view error) {
     FailureWatch& watch = recorder->session.failures;
     watch.any = true;
     const uint32_t stack = take_stack(*recorder);
-    recorder->note(Note{"load"}
-                       .add("library", library)
-                       .add("error", error)
-                       .add("depth", this_thread.nesting.depth)
-                       .add("stack", stack));
+    recorder->note(fact::Load{std::string(library), std::string(error), this_thread.nesting.depth, stack});
     std::unique_lock lock(watch.mutex);
     const bool is_driver = file_name(library) == "libcuda.so.1";
     const bool first = watch.failed_stems.emplace(is_driver ? "libcuda.so.1" : gpu_library(library)->stem).second;
@@ -108,7 +104,9 @@ void watch_cudnn(Recorder& recorder, const Invocation& invocation) {
     if (call.id == CallId::cudnnCreate) {
         if (watch.cudnn_checked.exchange(true) || !is_unsupported(recorder, call)) return;
         watch.any = true;
-        return probe_call(recorder, call, probe_of(call).add("unsupported", 1));
+        fact::Probe probe = probe_of(call);
+        probe.unsupported = true;
+        return probe_call(recorder, call, probe);
     }
     const Call& create = recorder.last;
     if (create.id != CallId::cudnnCreate || create.status != 0 || create[Role::object] != call[Role::object]) return;
@@ -121,7 +119,9 @@ void watch_cudnn(Recorder& recorder, const Invocation& invocation) {
     });
     if (framework == nullptr || !framework->rejects_older_cudnn) return;
     watch.any = true;
-    probe_call(recorder, create, probe_of(create).add("destroyed", framework->name));
+    fact::Probe probe = probe_of(create);
+    probe.destroyed = framework->name;
+    probe_call(recorder, create, probe);
 }
 
 void explain_ending(Session& session, int status) {

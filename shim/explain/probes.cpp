@@ -18,19 +18,19 @@ bool answers_safely(const LibraryName& library) {
            (library.stem == "libcudnn" && library.major() == "7");
 }
 
-void add_driver_log(Note& note, void* library) {
+void add_driver_log(fact::Driver& found, void* library) {
     using Dump = int (*)(void*, char*, size_t*, unsigned);
     const auto dump = reinterpret_cast<Dump>(system_loader().sym(library, "cuLogsDumpToMemory"));
     std::string log(25600, '\0');
     size_t size = log.size();
     if (dump == nullptr || dump(nullptr, log.data(), &size, 0) != 0) return;
     log.resize(strnlen(log.c_str(), std::min(size, log.size())));
-    if (!log.empty()) note.add("log", std::string_view(log).substr(log.size() - std::min<size_t>(log.size(), KiB)));
+    if (!log.empty()) found.log = log.substr(log.size() - std::min<size_t>(log.size(), KiB));
 }
 
 /// If the host has no driver loaded, one is opened to see why. That does not initialise it.
-Note probe_driver() {
-    Note note{"probe.driver"};
+fact::Driver probe_driver() {
+    fact::Driver found;
     std::string name = "libcuda.so.1";
     if (const Driver* cuda = driver()) {
         with_modules([&](Modules modules) {
@@ -39,23 +39,27 @@ Note probe_driver() {
         });
         uint64_t free = 0;
         uint64_t total = 0;
-        if (const int status = cuda->read_memory(free, total); status >= 0) note.add("context_status", status);
+        if (const int status = cuda->read_memory(free, total); status >= 0) found.context_status = status;
     }
     void* library = system_loader().open(name.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (library == nullptr) return note.add("error", LoaderUse::error());
-    add_driver_log(note, library);
+    if (library == nullptr) {
+        found.error = LoaderUse::error();
+        return found;
+    }
+    add_driver_log(found, library);
     if (link_map* map = nullptr; dlinfo(library, RTLD_DI_LINKMAP, &map) == 0) {
-        note.add("path", real_path(map->l_name)).add("loaded_as", map->l_name);
+        found.path = real_path(map->l_name);
+        found.loaded_as = map->l_name;
     }
     int version = 0;
     const auto get_version = reinterpret_cast<int (*)(int*)>(system_loader().sym(library, "cuDriverGetVersion"));
     const int status = get_version != nullptr ? get_version(&version) : 0;
-    if (status != 0 || version != 0)
-        note.add(status == 0 ? "version" : "version_status", status == 0 ? version : status);
+    if (status != 0) found.version_status = status;
+    if (status == 0 && version != 0) found.version = version;
     ++unloads;
     system_loader().close(library);
     ++unloads;
-    return note;
+    return found;
 }
 
 void record_copies(Recorder& recorder, std::string_view library) {
@@ -77,40 +81,44 @@ void record_copies(Recorder& recorder, std::string_view library) {
             directories.emplace_back(parent).append("/").append(package).append("/lib");
     }
     size_t count = 0;
-    for (const Note& copy : probe_copies(directories)) {
-        if (gpu_library(copy.text("path"))->stem == gpu_library(library)->stem && count++ < most_copies)
-            recorder.note(copy);
+    for (const fact::Copy& copy : probe_copies(directories)) {
+        if (gpu_library(copy.path)->stem == gpu_library(library)->stem && count++ < most_copies) recorder.note(copy);
     }
 }
 
 void record_holders(Recorder& recorder, const Call& call) {
-    const std::string uuid(recorder.device(call.device()).text("uuid"));
+    const std::string uuid = recorder.device(call.device()).uuid;
     const bool have_context = call.place.context != 0 && call.place.device == call.device();
-    for (const Note& note : probe_nvml(uuid, have_context)) recorder.note(note);
+    const Occupancy occupancy = probe_nvml(uuid, have_context);
+    recorder.note(occupancy.card);
+    for (const fact::Holder& holder : occupancy.holders) recorder.note(holder);
 }
 
 void record_installation(Recorder& recorder) {
-    recorder.note(environment_note());
-    for (const Note& library : loaded_libraries()) recorder.note(library);
+    recorder.note(probe_environment());
+    const LoadedModules loaded = loaded_modules();
+    for (const fact::Framework& framework : loaded.frameworks) recorder.note(framework);
+    for (const fact::Library& library : loaded.libraries) recorder.note(library);
     recorder.note(probe_machine());
 }
 
 }  // namespace
 
-std::vector<Note> loaded_libraries() {
+LoadedModules loaded_modules() {
     struct Found {
-        Note note;
+        fact::Library library;
         size_t (*version)() = nullptr;
         size_t (*runtime_version)() = nullptr;
     };
+    LoadedModules loaded;
     std::vector<Found> found;
     with_modules([&](Modules modules) {
         for (const Module& module : modules) {
             const auto library = gpu_library(module.soname().empty() ? module.name() : module.soname());
             const Framework* framework = library ? nullptr : framework_of(module.name());
-            const auto same = [&](const Found& other) { return other.note.text("name") == framework->name; };
-            if (framework != nullptr && std::ranges::none_of(found, same)) {
-                found.push_back({Note{"probe.framework"}.add("name", framework->name).add("path", module.name())});
+            const auto same = [&](const fact::Framework& other) { return other.name == framework->name; };
+            if (framework != nullptr && std::ranges::none_of(loaded.frameworks, same)) {
+                loaded.frameworks.push_back({std::string(framework->name), std::string(module.name())});
             }
             if (!library || library->stem == "libcuda") continue;
             const std::string path = module.path();
@@ -118,10 +126,10 @@ std::vector<Note> loaded_libraries() {
             const bool named =
                 gpu_library(path) && gpu_library(path)->stem == library->stem && !gpu_library(path)->version.empty();
             Found& entry = found.emplace_back(
-                Note{"probe.library"}.add("path", named ? path : module.name()).add("loaded_as", module.name()));
+                fact::Library{named ? path : std::string(module.name()), std::string(module.name())});
             // These two take their major version from CUDA's.
             const bool follows_cuda = library->family() == "libcublas" || library->stem == "libcudart";
-            if (follows_cuda) entry.note.add("cuda", parse_integer<int>(library->major()).value_or(0) * 1000);
+            if (follows_cuda) entry.library.cuda = parse_integer<int>(library->major()).value_or(0) * 1000;
             if (!answers_safely(*library)) continue;
             entry.version = module.find<size_t (*)()>("cudnnGetVersion");
             entry.runtime_version = module.find<size_t (*)()>("cudnnGetCudartVersion");
@@ -129,20 +137,19 @@ std::vector<Note> loaded_libraries() {
     });
     finish_loads();
     const LoaderUse use;
-    std::vector<Note> notes;
-    for (auto& [note, version, runtime_version] : found) {
-        if (version != nullptr) note.add("version", cudnn_version_text(static_cast<int64_t>(version())));
-        if (runtime_version != nullptr) note.add("cuda", runtime_version());
-        notes.push_back(std::move(note));
+    for (auto& [library, version, runtime_version] : found) {
+        if (version != nullptr) library.version = cudnn_version_text(static_cast<int64_t>(version()));
+        if (runtime_version != nullptr) library.cuda = static_cast<int>(runtime_version());
+        loaded.libraries.push_back(std::move(library));
     }
-    return notes;
+    return loaded;
 }
 
-Note probe_of(const Call& call) { return Note{"probe"}.add("call", call.info().name).add("status", call.status); }
+fact::Probe probe_of(const Call& call) { return {.call = call.info().name, .status = call.status}; }
 
-void probe_call(Recorder& recorder, const Call& call, Note probe) {
+void probe_call(Recorder& recorder, const Call& call, fact::Probe probe) {
     const LoaderUse use;
-    if (recorder.session.exiting) probe.add("exiting", 1);
+    probe.exiting = recorder.session.exiting;
     recorder.note(probe);
     record_installation(recorder);
     if (call.status == 0) return record_copies(recorder, "libcudnn.so");
@@ -154,7 +161,7 @@ void probe_call(Recorder& recorder, const Call& call, Note probe) {
 
 void probe_load(Recorder& recorder, std::string_view library) {
     const LoaderUse use;
-    recorder.note(Note{"probe"}.add("library", library));
+    recorder.note(fact::Probe{.library = std::string(library)});
     record_installation(recorder);
     record_copies(recorder, library);
     // The host may be about to try the driver under its right name, and must be the first to load it.
@@ -163,7 +170,9 @@ void probe_load(Recorder& recorder, std::string_view library) {
 
 void probe_holders(Recorder& recorder, const Call& call) {
     if (call.device() == no_device) return;
-    recorder.note(probe_of(call).add("late", 1));
+    fact::Probe probe = probe_of(call);
+    probe.late = true;
+    recorder.note(probe);
     record_holders(recorder, call);
 }
 

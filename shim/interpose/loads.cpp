@@ -27,7 +27,7 @@ void admit_blind_spot(std::string_view name) {
         }
     });
     Recorder* recorder = uses_cuda ? open_recorder() : nullptr;
-    if (recorder != nullptr) recorder->note(Note{"blind-spot"}.add("library", name));
+    if (recorder != nullptr) recorder->note(fact::BlindSpot{std::string(name)});
 }
 
 }  // namespace

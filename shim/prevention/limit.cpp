@@ -33,7 +33,7 @@ void Limit::admit(Recorder& recorder, Invocation& invocation) {
     if (device == no_device) return;
     // A share of the card is unknown until the runtime has started CUDA. The driver's call inside this one will do.
     const Amount& amount = *recorder.session.settings.limit;
-    const uint64_t card = amount.share < 1 ? recorder.device(device).number("total") : UINT64_MAX;
+    const uint64_t card = amount.share < 1 ? recorder.device(device).total : UINT64_MAX;
     if (card == 0) return;
 
     const uint64_t bytes = expected_bytes(call);

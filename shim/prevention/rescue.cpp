@@ -90,10 +90,10 @@ std::optional<uint64_t> free_memory() {
 
 /// Waits before the first attempt, where that attempt could only fail.
 bool wait_for_room(Recorder& recorder, const Call& call) {
-    const auto evidence = probe_nvml(std::string(recorder.device(call.device()).text("uuid")), true);
-    const Neighbours neighbours(evidence);
+    const Occupancy occupancy = probe_nvml(recorder.device(call.device()).uuid, true);
+    const Neighbours neighbours(occupancy.card, occupancy.holders);
     if (neighbours.bytes.value_or(0) < worth_waiting_for) return false;
-    recorder.rescue.holders = printable(Neighbours::describe(*neighbours.holders.front()));
+    recorder.rescue.holders = printable(Neighbours::describe(neighbours.holders.front()));
     while (free_memory().value_or(least_room) < least_room && wait_a_little(recorder, call)) {
     }
     return true;

@@ -55,7 +55,7 @@ void lower_query(Recorder& recorder, Invocation& invocation) {
     if (!settings.reserve && !settings.limit) return;
     Call& call = invocation.call;
     const int device = call.device();
-    const uint64_t card = invocation.total != nullptr ? call[Role::total] : recorder.device(device).number("total");
+    const uint64_t card = invocation.total != nullptr ? call[Role::total] : recorder.device(device).total;
     uint64_t free = call[Role::free];
     uint64_t total = card;
 

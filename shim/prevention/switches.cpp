@@ -29,8 +29,7 @@ void set_growth_switches() {
 }
 
 void replace_unusable_jit_cache() {
-    const Note cache = probe_cache();
-    if (!cache.has("problem")) return;
+    if (probe_cache().problem.empty()) return;
     // A filled cache that the user named may be read-only on purpose.
     const char* named = environment_value("CUDA_CACHE_PATH");
     if (named != nullptr && access((std::string(named) + "/index").c_str(), R_OK) == 0) return;
@@ -49,16 +48,15 @@ void make_private_jit_cache() {
         change_variable("CUDA_CACHE_DISABLE", "1");
 }
 
-std::vector<Note> switch_interventions() {
-    std::vector<Note> notes;
+std::vector<fact::Intervention> switch_interventions() {
+    std::vector<fact::Intervention> done;
     const char* changed = environment_value(internal_variable::changed);
-    const Note recorded = environment_note();
+    const fact::Environment recorded = probe_environment();
     for (const std::string_view name : split(changed != nullptr ? changed : "", " ")) {
-        if (!recorded.has(name)) continue;
-        notes.push_back(
-            Note{"intervention"}.add("kind", name).add("text", fmt::format("set {}={}", name, recorded.text(name))));
+        if (!recorded.is_set(name)) continue;
+        done.push_back({std::string(name), fmt::format("set {}={}", name, recorded.value(name))});
     }
-    return notes;
+    return done;
 }
 
 }  // namespace cuguard::shim

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "tracer/trace/events.hpp"
+#include "tracer/trace/facts.hpp"
 
 namespace cuguard::shim {
 
@@ -15,7 +15,7 @@ void replace_unusable_jit_cache();
 /// Makes that cache, once the process turns out to use CUDA.
 void make_private_jit_cache();
 
-/// An `intervention` note for each variable that cuguard set, in this process or in an ancestor.
-std::vector<Note> switch_interventions();
+/// One for each variable that cuguard set, in this process or in an ancestor.
+std::vector<fact::Intervention> switch_interventions();
 
 }  // namespace cuguard::shim

@@ -45,25 +45,27 @@ std::string_view program_name() {
     return name.substr(0, name.find(' '));
 }
 
-Note process_note(const Settings& settings, const Session* parent) {
-    Note note{"process"};
-    note.add("cuguard", CUGUARD_VERSION).add("program", program_name()).add("parent", getppid());
-    if (const std::string script = script_name(); !script.empty()) note.add("script", script);
-    if (char host[256] = {}; gethostname(host, sizeof host - 1) == 0) note.add("host", host);
+fact::Process describe_process(const Settings& settings, const Session* parent) {
+    fact::Process process{.release = CUGUARD_VERSION,
+                          .program = std::string(program_name()),
+                          .parent = getppid(),
+                          .script = script_name(),
+                          .fix = settings.fix};
+    if (char host[256] = {}; gethostname(host, sizeof host - 1) == 0) process.host = host;
     for (const std::string_view name : split(rank_variables, " ")) {
         const char* value = environment_value(name);
         const auto rank = value != nullptr ? parse_integer<uint32_t>(trim(value)) : std::nullopt;
-        if (rank && !note.has("rank")) note.add("rank", *rank);
+        if (rank && !process.rank) process.rank = rank;
     }
-    if (const char* card = environment_value(internal_variable::card)) note.add("simulated", card);
-    if (settings.fix) note.add("fix", 1);
-    if (settings.reserve) note.add("reserve", describe(*settings.reserve));
-    if (settings.limit) note.add("limit", describe(*settings.limit));
-    if (settings.retry.count() > 0) note.add("retry_ms", settings.retry.count());
+    if (const char* card = environment_value(internal_variable::card)) process.simulated = card;
+    if (settings.reserve) process.reserve = describe(*settings.reserve);
+    if (settings.limit) process.limit = describe(*settings.limit);
+    if (settings.retry.count() > 0) process.retry_ms = settings.retry.count();
     if (const Session::FirstCall* first = parent != nullptr ? parent->first_call.load() : nullptr) {
-        note.add("parent_call", info(first->id).name).add("parent_origin", first->origin);
+        process.parent_call = info(first->id).name;
+        process.parent_origin = first->origin;
     }
-    return note;
+    return process;
 }
 
 }  // namespace cuguard::shim

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tracer/base/settings.hpp"
-#include "tracer/trace/events.hpp"
+#include "tracer/trace/facts.hpp"
 
 namespace cuguard::shim {
 
@@ -11,6 +11,6 @@ struct Session;
 std::string_view program_name();
 
 /// `parent` is the session that the process was forked from, or null.
-Note process_note(const Settings& settings, const Session* parent);
+fact::Process describe_process(const Settings& settings, const Session* parent);
 
 }  // namespace cuguard::shim

@@ -41,7 +41,7 @@ void track_contexts(Recorder& recorder, const Call& call) {
     if (effect == Effect::release_context) {
         // The runtime may hold references that were taken out of our sight, so the driver is asked.
         if (cuda == nullptr || cuda->primary_context_is_active(call.device())) return;
-        recorder.note(Note{"context-ended"}.add("device", call.device()));
+        recorder.note(fact::ContextEnded{call.device()});
         recorder.session.limit.end_primary_context(call.device());
     } else if (effect != Effect::close_context && effect != Effect::reset_device) {
         return;

@@ -87,13 +87,11 @@ void add_rest(Breakdown& breakdown, uint64_t used, bool pools, std::optional<std
 
 /// What NVML counted for this process, and for all others.
 std::optional<std::pair<uint64_t, uint64_t>> nvml_figures(const Case& problem, const Shortage& card) {
-    const Note& nvml = problem.note("probe.nvml");
-    const uint64_t drift = static_cast<uint64_t>(nvml.number("free")) - *card.free;
+    const fact::Nvml& nvml = problem.nvml();
+    const uint64_t drift = nvml.free.value_or(0) - *card.free;
     if (!card.neighbours.bytes || std::min(drift, -drift) > most_drift) return std::nullopt;
-    for (const Note& holder : problem.notes("probe.nvml.holder")) {
-        if (holder.has("self") && holder.has("bytes")) return {{holder.number("bytes"), *card.neighbours.bytes}};
-    }
-    if (nvml.has("no_context")) return {{0, *card.neighbours.bytes}};
+    if (card.neighbours.own_bytes) return {{*card.neighbours.own_bytes, *card.neighbours.bytes}};
+    if (nvml.no_context) return {{0, *card.neighbours.bytes}};
     return std::nullopt;
 }
 
@@ -173,7 +171,7 @@ std::vector<int> devices_of(const State& state) {
 
 std::string device_name(const State& state, int device) {
     const auto note = state.devices.find(device);
-    return note != state.devices.end() ? printable(note->second.text("name")) : "";
+    return note != state.devices.end() ? printable(note->second.name) : "";
 }
 
 }  // namespace cuguard

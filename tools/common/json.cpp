@@ -9,15 +9,6 @@ namespace {
 
 constexpr size_t sites_listed = 10;
 
-Json text_or_null(const Note& note, std::string_view key) {
-    return note.has(key) ? Json(printable(note.text(key))) : Json();
-}
-
-Json rank_json(const State& state) {
-    const Note& about = state.process.about;
-    return about.has("rank") ? Json(about.number("rank")) : Json();
-}
-
 Json gpus_json(const State& state, const FrameNamer& namer) {
     Json gpus = Json::array();
     for (const int device : devices_of(state)) {
@@ -36,21 +27,21 @@ Json gpus_json(const State& state, const FrameNamer& namer) {
 
 Json process_json(const Trace& trace, const FrameNamer& namer) {
     const State& state = trace.state;
-    const Note& about = state.process.about;
+    const fact::Process& about = state.process.about;
     Json interventions = Json::array();
     for (const auto& [kind, done] : state.interventions) {
-        interventions.push_back(
-            {{"kind", printable(kind)}, {"text", printable(done.first.text("text"))}, {"count", done.count}});
+        interventions.push_back(fact_json(done.first));
+        interventions.back()["count"] = done.count;
     }
     Json under_way = Json::array();
     for (const auto& [thread, creates] : state.ledger.open_creates) {
         if (!state.process.ended()) under_way.push_back(+creates.front().info().name);
     }
     return {{"pid", state.process.header.pid},
-            {"rank", rank_json(state)},
-            {"program", printable(about.text("program"))},
-            {"script", text_or_null(about, "script")},
-            {"host", text_or_null(about, "host")},
+            {"rank", optional_json(state.process.about.rank)},
+            {"program", printable(about.program)},
+            {"script", text_json(about.script)},
+            {"host", text_json(about.host)},
             {"ending", describe_ending(state.process)},
             {"peak_bytes", state.ledger.peak_bytes},
             {"live_bytes", state.ledger.live_bytes},
@@ -66,6 +57,15 @@ Json process_json(const Trace& trace, const FrameNamer& namer) {
 }
 
 }  // namespace
+
+Json text_json(std::string_view text) {
+    if (text.empty()) return {};
+    return printable(text);
+}
+
+void JsonWriter::operator()(const fact::Environment::Variables& variables) const {
+    for (const auto& [name, value] : variables) object[printable(name)] = printable(value);
+}
 
 Json stack_json(const State& state, const Stack& stack, const FrameNamer& namer) {
     Json python = Json::array();
@@ -98,8 +98,8 @@ Json breakdown_json(const State& state, const Breakdown& breakdown, const FrameN
 Json failure_json(const State& state, const Verdict& verdict, const FrameNamer& namer) {
     const std::optional<Breakdown> memory = at_failure(state, verdict);
     return {{"pid", verdict.pid},
-            {"rank", rank_json(state)},
-            {"host", text_or_null(state.process.about, "host")},
+            {"rank", optional_json(state.process.about.rank)},
+            {"host", text_json(state.process.about.host)},
             {"call", verdict.call},
             {"status", verdict.status},
             {"cause", verdict.cause},

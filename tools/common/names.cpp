@@ -142,8 +142,8 @@ FrameNamer make_namer() {
     // libdw would otherwise ask a server for debug information, and tell it what the user runs.
     unsetenv("DEBUGINFOD_URLS");
     const auto binaries = std::make_shared<std::map<std::pair<std::string, std::string>, Binary>>();
-    return [binaries](const Note& module, uint64_t offset) {
-        const std::pair<std::string, std::string> key(module.text("path"), module.text("build_id"));
+    return [binaries](const fact::Module& module, uint64_t offset) {
+        const std::pair<std::string, std::string> key(module.path, module.build_id);
         return binaries->try_emplace(key, key.first, key.second).first->second.name(offset);
     };
 }

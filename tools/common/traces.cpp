@@ -121,16 +121,16 @@ std::vector<std::string> caveats(const Trace& trace) {
             fmt::format("The oldest {} calls were dropped to stay within --max-trace. The totals include them.",
                         state.dropped_calls));
     }
-    for (const Note& spot : state.blind_spots) {
+    for (const fact::BlindSpot& spot : state.blind_spots) {
         lines.push_back(fmt::format("{} was opened with RTLD_DEEPBIND, which hides its CUDA calls from cuguard.",
-                                    printable(spot.text("library"))));
+                                    printable(spot.library)));
     }
     return lines;
 }
 
 std::string program_of(const Process& process) {
-    const std::string_view script = process.about.text("script");
-    return printable(fmt::format("{}{}{}", process.about.text("program"), script.empty() ? "" : " ", script));
+    const std::string_view script = process.about.script;
+    return printable(fmt::format("{}{}{}", process.about.program, script.empty() ? "" : " ", script));
 }
 
 }  // namespace cuguard

@@ -38,7 +38,7 @@ void prepare_trials(const Examination& examination, const std::string& directory
     for (const char* place : {"TMPDIR", "XDG_CACHE_HOME", "CUPY_CACHE_DIR", "KERAS_HOME"})
         setenv(place, directory.c_str(), 1);
     // A cache that is unusable stays as it is, since it may be the trouble.
-    if (!examination.cache.has("problem")) setenv("CUDA_CACHE_PATH", (directory + "/jit-cache").c_str(), 1);
+    if (examination.cache.problem.empty()) setenv("CUDA_CACHE_PATH", (directory + "/jit-cache").c_str(), 1);
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
     // With these, no framework looks for a cloud's metadata server.
     setenv("NO_GCE_CHECK", "true", 1);
@@ -46,15 +46,17 @@ void prepare_trials(const Examination& examination, const std::string& directory
 }
 
 bool may_have_other_jobs(const Trial& machine) {
-    const Note card = machine.first("probe.nvml");
-    int64_t unexplained = card.number("total") - card.number("free");
-    for (const Note& holder : machine.all("probe.nvml.holder")) {
-        if (holder.number("device") != 0 || holder.has("self")) continue;
-        if (!holder.has("graphics")) return true;
-        unexplained -= holder.number("bytes");
+    const std::vector<TriedGpu> gpus = machine.gpus();
+    if (gpus.empty()) return false;
+    const auto& [card, holders] = gpus.front().occupancy;
+    auto unexplained = static_cast<int64_t>(card.total.value_or(0) - card.free.value_or(0));
+    for (const fact::Holder& holder : holders) {
+        if (holder.self) continue;
+        if (!holder.graphics) return true;
+        unexplained -= static_cast<int64_t>(holder.bytes.value_or(0));
     }
     // NVML does not list the processes of other containers. The driver keeps some hundreds of MiB for itself.
-    return card.has("error") || std::cmp_greater(unexplained, GiB);
+    return !card.error.empty() || std::cmp_greater(unexplained, GiB);
 }
 
 void try_frameworks(Workshop& workshop, const std::string& python, const std::string& script,
@@ -62,9 +64,9 @@ void try_frameworks(Workshop& workshop, const std::string& python, const std::st
     // A framework is tried as the job would run it, unless its pool could starve someone else.
     if (may_have_other_jobs(examination.trials.front().second)) {
         setenv("CUGUARD_GROWTH", "1", 1);
-        examination.forced_growth = std::ranges::any_of(examination.python.all("installed"), [](const Note& framework) {
-            return is_one_of(framework.text("name"), "tensorflow jax");
-        });
+        examination.forced_growth = std::ranges::any_of(
+            examination.python.all<trial_fact::Installed>(),
+            [](const trial_fact::Installed& framework) { return is_one_of(framework.name, "tensorflow jax"); });
     }
     const auto run = [&](const std::string& step) {
         std::vector command{python, script, step};
@@ -72,24 +74,25 @@ void try_frameworks(Workshop& workshop, const std::string& python, const std::st
         return workshop.run(command);
     };
     bool any_for_cuda = false;
-    for (const Note& framework : examination.python.all("installed")) {
-        const std::string module(framework.text("name"));
+    for (const trial_fact::Installed& framework : examination.python.all<trial_fact::Installed>()) {
+        const std::string& module = framework.name;
         Trial trial = run(module);
-        any_for_cuda |= !trial.has("cpu-only");
-        const std::string name = trial.has("framework") ? std::string(trial.first("framework").text("name")) : module;
+        any_for_cuda |= !trial.has<trial_fact::CpuOnly>();
+        const std::string name =
+            trial.has<trial_fact::Framework>() ? trial.first<trial_fact::Framework>().name : module;
         examination.trials.emplace_back(name, std::move(trial));
     }
     if (!any_for_cuda) examination.trials.emplace_back("Python", run("plain"));
 }
 
 Examination examine(Workshop& workshop, const std::optional<std::string>& python) {
-    Examination examination{environment_note(), probe_machine(), probe_host(), probe_cache()};
+    Examination examination{probe_environment(), probe_machine(), probe_host(), probe_cache()};
     prepare_trials(examination, workshop.directory());
     const std::string script = workshop.directory() + "/trial.py";
     if (python) {
         std::ofstream(script) << python_trial();
         examination.python = workshop.run({*python, script, "list"});
-        if (!examination.python.has("python")) {
+        if (!examination.python.has<trial_fact::Python>()) {
             throw InputError(fmt::format("{} is not a working Python 3.6 or later: it {}", shell_quoted(*python),
                                          examination.python.ending));
         }

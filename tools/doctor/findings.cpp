@@ -15,11 +15,6 @@
 namespace cuguard {
 namespace {
 
-Json text_of(const Note& note, std::string_view key) {
-    return note.has(key) ? Json(printable(note.text(key))) : Json();
-}
-Json number_of(const Note& note, std::string_view key) { return note.has(key) ? Json(note.number(key)) : Json(); }
-
 void add_note(Json& notes, const std::string& saw, const std::string& fix) {
     const Json note{{"saw", printable(saw)}, {"fix", printable(fix)}};
     if (std::ranges::count(notes, note) == 0) notes.push_back(note);
@@ -42,8 +37,8 @@ std::string_view source_of(const std::string& path) {
 
 std::set<std::string> loaded_by(const Trial& trial) {
     std::set<std::string> paths;
-    for (const Note& file : trial.all("loaded")) {
-        if (gpu_library(file.text("path"))) paths.emplace(file.text("path"));
+    for (const trial_fact::Loaded& file : trial.all<trial_fact::Loaded>()) {
+        if (gpu_library(file.path)) paths.emplace(file.path);
     }
     return paths;
 }
@@ -57,9 +52,10 @@ Json libraries_json(const Examination& examination) {
             if (source_of(path) != "simulated") directories.emplace_back(directory_of(path));
         }
     }
-    for (const Note& directory : examination.python.all("directory")) directories.emplace_back(directory.text("path"));
-    for (const Note& copy : probe_copies(directories)) {
-        const std::string found(copy.text("path"));
+    for (const trial_fact::Directory& directory : examination.python.all<trial_fact::Directory>())
+        directories.emplace_back(directory.path);
+    for (const fact::Copy& copy : probe_copies(directories)) {
+        const std::string& found = copy.path;
         users.try_emplace(printable(gpu_library(real_path(found)) ? real_path(found) : found), Json::array());
     }
     Json libraries = Json::array();
@@ -84,11 +80,11 @@ void note_scattered_parts(const std::string& name, const Trial& trial, Json& not
         add_note(notes, fmt::format("For {}, parts of {} come from {}.", name, family, fmt::join(directories, " and ")),
                  "keep one complete release within reach; try without LD_LIBRARY_PATH first");
     }
-    if (trial.has("mismatch")) {
-        add_note(
-            notes,
-            fmt::format("{} says that cuDNN's parts are of different versions.", trial.first("mismatch").text("call")),
-            "reinstall cuDNN, whole, in one directory");
+    if (trial.has<trial_fact::Mismatch>()) {
+        add_note(notes,
+                 fmt::format("{} says that cuDNN's parts are of different versions.",
+                             trial.first<trial_fact::Mismatch>().call),
+                 "reinstall cuDNN, whole, in one directory");
     }
 }
 
@@ -123,22 +119,22 @@ void note_late_failures(const Trial& trial, Json& notes) {
 }
 
 void note_surroundings(const Examination& examination, Json& notes) {
-    if (const Note& cache = examination.cache; cache.has("problem")) {
-        add_note(notes, fmt::format("The JIT cache is unusable: {} {}.", cache.text("path"), cache.text("problem")),
+    if (const fact::Cache& cache = examination.cache; !cache.problem.empty()) {
+        add_note(notes, fmt::format("The JIT cache is unusable: {} {}.", cache.path, cache.problem),
                  "make it a directory of your own, or export CUDA_CACHE_PATH=$(mktemp -d)");
     }
-    if (examination.machine.has("denied")) {
-        add_note(notes, fmt::format("This user may not open {}.", examination.machine.text("denied")),
+    if (!examination.machine.denied.empty()) {
+        add_note(notes, fmt::format("This user may not open {}.", examination.machine.denied),
                  "add the user to the group that owns it (`ls -l /dev/nvidia*`)");
     }
-    if (examination.host.has("address_limit")) {
+    if (examination.host.address_limit) {
         add_note(notes,
                  fmt::format("The address space is limited to {}, and GPU memory counts against it.",
-                             format_size(examination.host.number("address_limit"))),
+                             format_size(*examination.host.address_limit)),
                  "ulimit -v unlimited");
     }
     for (const Framework& framework : frameworks()) {
-        const std::string_view value = examination.environment.text(framework.variable);
+        const std::string_view value = examination.environment.value(framework.variable);
         if (value.empty() || framework.honours(value)) continue;
         add_note(notes,
                  fmt::format("{} is '{}', which {} does not take for '{}'.", framework.variable, value, framework.name,
@@ -151,39 +147,38 @@ void note_surroundings(const Examination& examination, Json& notes) {
     }
 }
 
+/// A holder that has stopped or died keeps its memory, and does no work.
+void note_stuck_holder(const fact::Device& gpu, const fact::Holder& holder, Json& notes) {
+    const std::string saw = fmt::format("On GPU {}, {}.", gpu.device, Neighbours::describe(holder));
+    if (holder.state == fact::Holder::State::stopped) {
+        add_note(notes, saw, fmt::format("resume it with `kill -CONT {}`, or end it", holder.pid));
+    } else if (holder.state == fact::Holder::State::zombie) {
+        add_note(notes, saw, fmt::format("end its parent, pid {}", holder.parent.value_or(0)));
+    }
+}
+
 Json gpus_json(const Trial& machine, Json& notes) {
     Json gpus = Json::array();
-    for (const Note& gpu : machine.all("device")) {
-        std::vector<Note> evidence;
-        std::ranges::copy_if(machine.facts, std::back_inserter(evidence), [&](const Note& fact) {
-            return fact.topic.starts_with("probe.nvml") && fact.text("device") == gpu.text("device");
-        });
-        const Note nvml = evidence.empty() ? Note{} : evidence.front();
+    for (const auto& [gpu, occupancy] : machine.gpus()) {
+        const fact::Nvml& card = occupancy.card;
+        const Neighbours neighbours(card, occupancy.holders);
         Json holders = Json::array();
-        for (const Neighbours neighbours(evidence); const Note* holder : neighbours.holders) {
-            holders.push_back({{"pid", holder->number("pid")},
-                               {"name", text_of(*holder, "name")},
-                               {"state", text_of(*holder, "state")},
-                               {"bytes", number_of(*holder, "bytes")},
-                               {"text", Neighbours::describe(*holder)}});
-            if (!holder->has("state")) continue;
-            const bool stopped = holder->text("state") == "stopped";
-            add_note(notes, fmt::format("On GPU {}, {}.", gpu.text("device"), Neighbours::describe(*holder)),
-                     stopped ? fmt::format("resume it with `kill -CONT {}`, or end it", holder->text("pid"))
-                             : fmt::format("end its parent, pid {}", holder->text("parent")));
+        for (const fact::Holder& holder : neighbours.holders) {
+            holders.push_back(fact_json(holder));
+            holders.back()["text"] = Neighbours::describe(holder);
+            note_stuck_holder(gpu, holder, notes);
         }
-        if (nvml.number("compute_mode") != 0) {
-            add_note(notes, fmt::format("GPU {} is not in the shared compute mode.", gpu.text("device")),
+        if (card.compute_mode && *card.compute_mode != fact::compute_mode::shared) {
+            add_note(notes, fmt::format("GPU {} is not in the shared compute mode.", gpu.device),
                      "give each process a GPU of its own");
         }
-        gpus.push_back(
-            {{"device", gpu.number("device")},
-             {"name", text_of(gpu, "name")},
-             {"capability", fmt::format("{}.{}", gpu.number("capability") / 10, gpu.number("capability") % 10)},
-             {"total_bytes", gpu.number("total")},
-             {"free_bytes", number_of(nvml, "free")},
-             {"holders", holders},
-             {"holders_unknown", text_of(nvml, "error")}});
+        gpus.push_back({{"device", gpu.device},
+                        {"name", text_json(gpu.name)},
+                        {"capability", fmt::format("{}.{}", gpu.capability / 10, gpu.capability % 10)},
+                        {"total_bytes", gpu.total},
+                        {"free_bytes", optional_json(card.free)},
+                        {"holders", holders},
+                        {"holders_unknown", text_json(card.error)}});
     }
     return gpus;
 }
@@ -202,8 +197,8 @@ Json made_json(const Trial& trial) {
                 return;
             const Api api = call.info().api;
             // NVML was asked before there was a context.
-            const auto before = static_cast<uint64_t>(trial.first("probe.nvml").number("free"));
-            if (call.id == CallId::cuMemGetInfo_v2 && trial.has("device") && seen.insert(api).second) {
+            const uint64_t before = trial.first<fact::Nvml>().free.value_or(0);
+            if (call.id == CallId::cuMemGetInfo_v2 && trial.has<fact::Device>() && seen.insert(api).second) {
                 const uint64_t after = call.memory.total != 0 ? call.memory.free_after : call[Role::free];
                 made.push_back({{"what", "context"}, {"bytes", before >= after ? Json(before - after) : Json()}});
             } else if (call.info().effect == Effect::create && seen.insert(api).second) {
@@ -219,8 +214,8 @@ Json made_json(const Trial& trial) {
 }
 
 Json problem_of(const Trial& trial) {
-    if (trial.has("ready") || trial.has("cpu-only")) return {};
-    if (trial.has("error")) return text_of(trial.first("error"), "text");
+    if (trial.has<trial_fact::Ready>() || trial.has<trial_fact::CpuOnly>()) return {};
+    if (trial.has<trial_fact::Error>()) return text_json(trial.first<trial_fact::Error>().text);
     return "the trial " + trial.ending;
 }
 
@@ -233,36 +228,33 @@ Json findings_json(const Examination& examination) {
     std::vector<Trace> traces;
     for (const auto& [name, trial] : examination.trials) {
         std::ranges::copy(trial.traces, std::back_inserter(traces));
-        if (trial.has("cpu-only")) {
+        if (trial.has<trial_fact::CpuOnly>()) {
             add_note(notes, name + " was built without CUDA.", "install its CUDA build, if it is to use the GPU");
             continue;
         }
         trials.push_back({{"name", name},
-                          {"ready", trial.has("ready")},
+                          {"ready", trial.has<trial_fact::Ready>()},
                           {"made", made_json(trial)},
                           {"problem", problem_of(trial)}});
         note_scattered_parts(name, trial, notes);
         // A framework that has run a convolution has shown that what it failed to load does not matter.
-        if (trial.has("ready") && !trial.has("framework")) note_late_failures(trial, notes);
+        if (trial.has<trial_fact::Ready>() && !trial.has<trial_fact::Framework>()) note_late_failures(trial, notes);
     }
 
     Json findings = summary_json(traces, {});
     for (Json& process : findings["processes"]) process.erase("trace");
     findings["simulated"] = environment_value(internal_variable::card) != nullptr;
     findings["ready"] = std::ranges::all_of(trials, [](const Json& trial) { return trial["ready"] == true; });
-    findings["driver"] = {{"version", text_of(machine.first("probe.nvml"), "driver")},
-                          {"cuda", text_of(machine.first("driver"), "cuda")},
-                          {"kernel_module", text_of(examination.machine, "kernel_module")},
-                          {"gpu_nodes", examination.machine.number("gpu_nodes")},
-                          {"container", examination.machine.has("container")}};
+    findings["driver"] = {{"version", text_json(machine.first<fact::Nvml>().driver)},
+                          {"cuda", text_json(machine.first<trial_fact::Driver>().cuda)},
+                          {"kernel_module", text_json(examination.machine.kernel_module)},
+                          {"gpu_nodes", examination.machine.gpu_nodes},
+                          {"container", examination.machine.container}};
     findings["gpus"] = gpus_json(machine, notes);
-    findings["jit_cache"] = {{"path", text_of(examination.cache, "path")},
-                             {"problem", text_of(examination.cache, "problem")}};
-    findings["environment"] = Json::object();
-    for (const auto& [name, value] : examination.environment.fields) findings["environment"][name] = printable(value);
-    const Note python = examination.python.first("python");
-    findings["python"] =
-        python.has("path") ? Json{{"path", text_of(python, "path")}, {"version", text_of(python, "version")}} : Json();
+    findings["jit_cache"] = fact_json(examination.cache);
+    findings["environment"] = fact_json(examination.environment);
+    findings["python"] = nullptr;
+    for (const auto& python : examination.python.all<trial_fact::Python>()) findings["python"] = fact_json(python);
     findings["libraries"] = libraries_json(examination);
     findings["trials"] = trials;
     note_shadowed_packages(findings["libraries"], notes);

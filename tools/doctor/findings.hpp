@@ -9,10 +9,10 @@ namespace cuguard {
 using NamedTrial = std::pair<std::string, Trial>;
 
 struct Examination {
-    Note environment;  ///< as the user has it
-    Note machine;
-    Note host;
-    Note cache;
+    fact::Environment environment;  ///< as the user has it
+    fact::Machine machine;
+    fact::Host host;
+    fact::Cache cache;
     Trial python;                    ///< the listing of the Python environment, if one was named
     std::vector<NamedTrial> trials;  ///< the machine's own comes first
     bool forced_growth = false;

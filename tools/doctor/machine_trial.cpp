@@ -14,18 +14,20 @@
 namespace cuguard {
 namespace {
 
-void tell(const Note& fact) {
-    std::string line = fact.topic;
-    for (const auto& [key, value] : fact.fields) line += fmt::format("\t{}\t{}", key, printable(value));
+void tell_note(const Note& note) {
+    std::string line = note.topic;
+    for (const auto& [key, value] : note.fields) line += fmt::format("\t{}\t{}", key, printable(value));
     line += '\n';
     const char* path = environment_value(facts_variable);
     const Descriptor file(open(path != nullptr ? path : "/dev/stdout", O_WRONLY | O_CREAT | O_APPEND, 0600));
     std::ignore = write(file.get(), line.data(), line.size());
 }
 
+void tell(const Fact auto& fact) { tell_note(to_note(fact)); }
+
 void tell_libraries() {
     const auto each = [](dl_phdr_info* module, size_t /*size*/, void* /*data*/) {
-        if (gpu_library(module->dlpi_name)) tell(Note{"loaded"}.add("path", real_path(module->dlpi_name)));
+        if (gpu_library(module->dlpi_name)) tell(trial_fact::Loaded{real_path(module->dlpi_name)});
         return 0;
     };
     dl_iterate_phdr(each, nullptr);
@@ -57,9 +59,12 @@ void tell_gpu(void* cuda, int device) {
     find(queries.attribute, "cuDeviceGetAttribute");
     find(queries.uuid, "cuDeviceGetUuid_v2");
     find(queries.uuid, "cuDeviceGetUuid");
-    const Note gpu = describe_device(queries, device);
-    tell(gpu);
-    for (Note& note : probe_nvml(std::string(gpu.text("uuid")), false)) tell(note.add("device", device));
+    const auto gpu = describe_device(queries, device);
+    if (!gpu) return;
+    tell(*gpu);
+    const Occupancy occupancy = probe_nvml(gpu->uuid, false);
+    tell(occupancy.card);
+    for (const fact::Holder& holder : occupancy.holders) tell(holder);
 }
 
 /// Only the first GPU gets a context: the others may be full of other people's jobs.
@@ -76,7 +81,7 @@ bool open_first_gpu(void* cuda) {
 
 void check_cudnn_parts(void* cudnn) {
     for (const char* function : cudnn_checks) {
-        if (call(cudnn, function) > 0) tell(Note{"mismatch"}.add("call", function));
+        if (call(cudnn, function) > 0) tell(trial_fact::Mismatch{function});
         tell_libraries();
     }
 }
@@ -93,7 +98,7 @@ bool make_handles(bool has_context, int driver_major) {
     void* handle = nullptr;
     const bool has_cublas = has_context && call(cublas, "cublasCreate_v2", &handle) == 0;
     const bool has_cudnn = has_context && call(cudnn, "cudnnCreate", &handle) == 0;
-    if (has_cublas && has_cudnn) tell(Note{"ready"});
+    if (has_cublas && has_cudnn) tell(trial_fact::Ready{});
     check_cudnn_parts(cudnn);
     // After the other library's handle, a failed load counts as one that the program shrugged off.
     if (cublas == nullptr) load("libcublas", cublas_majors);
@@ -106,10 +111,10 @@ bool make_handles(bool has_context, int driver_major) {
 void try_machine(bool with_handles) {
     void* cuda = load("libcuda", {1});
     int version = 0;
-    if (call(cuda, "cuDriverGetVersion", &version) == 0) tell(Note{"driver"}.add("cuda", cuda_version_text(version)));
+    if (call(cuda, "cuDriverGetVersion", &version) == 0) tell(trial_fact::Driver{cuda_version_text(version)});
     tell_libraries();
     const bool has_context = open_first_gpu(cuda);
-    if (has_context && !with_handles) tell(Note{"ready"});
+    if (has_context && !with_handles) tell(trial_fact::Ready{});
     std::exit((with_handles ? make_handles(has_context, version / 1000) : has_context) ? 0 : 1);
 }
 

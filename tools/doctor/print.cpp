@@ -70,7 +70,7 @@ void print_trials(const Json& findings, const Examination& examination) {
         const Trial& trial = std::ranges::find(examination.trials, text(printed["name"]), &NamedTrial::first)->second;
         bool is_explained = false;
         for (const Trace& trace : trial.traces) {
-            if (trial.has("ready")) break;
+            if (trial.has<trial_fact::Ready>()) break;
             for (Verdict& verdict : unrecovered(diagnose(trace.state))) {
                 is_explained |= !verdict.likely && verdict.cause != "unknown" && !trial.timed_out;
                 verdict.count = 1;  // How often a trial repeated a call is its own affair.

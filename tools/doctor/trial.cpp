@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <ranges>
 
 #include "tools/run/aftermath.hpp"
 #include "tracer/base/text.hpp"
@@ -48,6 +49,18 @@ std::string ending_of(int status, const std::string& output) {
 }
 
 }  // namespace
+
+std::vector<TriedGpu> Trial::gpus() const {
+    std::vector<TriedGpu> found;
+    for (const Note& note : facts) {
+        if (const auto device = from_note<fact::Device>(note)) found.push_back({*device});
+        if (found.empty()) continue;
+        Occupancy& occupancy = found.back().occupancy;
+        if (const auto card = from_note<fact::Nvml>(note)) occupancy.card = *card;
+        if (const auto holder = from_note<fact::Holder>(note)) occupancy.holders.push_back(*holder);
+    }
+    return found;
+}
 
 std::string_view python_trial() { return python_trial_text; }
 

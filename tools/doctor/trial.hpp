@@ -2,9 +2,10 @@
 #pragma once
 
 #include <csignal>
-#include <ranges>
 
 #include "tools/common/traces.hpp"
+#include "tools/doctor/trial_facts.hpp"
+#include "tracer/host/machine.hpp"
 
 namespace cuguard {
 
@@ -16,18 +17,37 @@ constexpr const char* cudnn_checks[] = {
     "cudnnGraphVersionCheck",    "cudnnOpsVersionCheck",      "cudnnCnnVersionCheck",     "cudnnOpsInferVersionCheck",
     "cudnnOpsTrainVersionCheck", "cudnnCnnInferVersionCheck", "cudnnCnnTrainVersionCheck"};
 
+struct TriedGpu {
+    fact::Device device;
+    Occupancy occupancy;  ///< from before the trial had a context
+};
+
 struct Trial {
     std::vector<Note> facts;
     std::vector<Trace> traces;
     std::string ending;  ///< "exited with status 1", with the last thing that it printed
     bool timed_out = false;
 
-    auto all(std::string_view topic) const {
-        return facts | std::views::filter([topic](const Note& note) { return note.topic == topic; });
+    template <Fact F>
+    std::vector<F> all() const {
+        std::vector<F> found;
+        for (const Note& note : facts) {
+            if (std::optional<F> fact = from_note<F>(note)) found.push_back(std::move(*fact));
+        }
+        return found;
     }
-    /// The first fact with this topic, or an empty one.
-    Note first(std::string_view topic) const { return has(topic) ? all(topic).front() : Note{}; }
-    bool has(std::string_view topic) const { return !all(topic).empty(); }
+    /// Blank if there is none.
+    template <Fact F>
+    F first() const {
+        return has<F>() ? all<F>().front() : F{};
+    }
+    template <Fact F>
+    bool has() const {
+        return !all<F>().empty();
+    }
+
+    /// Each GPU that was described, with what NVML then said of it.
+    std::vector<TriedGpu> gpus() const;
 };
 
 struct Interrupted {

@@ -35,7 +35,7 @@ class Text final : public Printer {
     }
 
     void note(const Note& note, const State& state) override {
-        if (note.topic == "module") return;
+        if (note.topic == fact::Module::topic) return;
         start_line(note.time, note.thread, state);
         print(FMT_COMPILE("# {}"), printable(note.topic));
         for (const auto& [key, value] : note.fields) print(FMT_COMPILE(" {}={}"), printable(key), shell_quoted(value));

@@ -97,10 +97,11 @@ class Perfetto final : public Printer {
     }
 
     void note(const Note& note, const State& state) override {
-        if (note.topic == "context-ended") count_ledger(note.time, state);
-        if (note.topic != "intervention") return;
+        if (note.topic == fact::ContextEnded::topic) count_ledger(note.time, state);
+        const auto intervention = from_note<fact::Intervention>(note);
+        if (!intervention) return;
         write_event(instant, thread_track(note.thread, state), note.time, state,
-                    [&] { out_.text(event::name, "cuguard " + printable(note.text("text"))); });
+                    [&] { out_.text(event::name, "cuguard " + printable(intervention->text)); });
     }
 
     void end_process(const Trace& trace) override {
@@ -150,7 +151,7 @@ class Perfetto final : public Printer {
         if (process_ != 0) return process_;
         const Process& process = state.process;
         std::string name = program_of(process);
-        if (process.about.has("rank")) name += ", rank " + printable(process.about.text("rank"));
+        if (process.about.rank) name += ", rank " + std::to_string(*process.about.rank);
         if (process.simulated()) name += " (simulated card)";
         pid_ = unique(process.header.pid);
         return process_ = write_track([&] {

@@ -125,11 +125,11 @@ Settings export_for(const Recorded& process, const Setup& setup, bool alone) {
     if (alone) flags["CUGUARD_RETRY"] = "1ms";
     // The shim would know such a framework, and tell it the truth.
     const auto empties_cache = [&](const auto& module) {
-        const Framework* framework = framework_of(module.second.text("path"));
+        const Framework* framework = framework_of(module.second.path);
         return framework != nullptr && !framework->empty_cache_symbol.empty();
     };
     const auto preallocates = [&](const auto& module) {
-        const Framework* framework = framework_of(module.second.text("path"));
+        const Framework* framework = framework_of(module.second.path);
         return framework != nullptr && framework->preallocates();
     };
     if (std::ranges::any_of(state.modules, empties_cache) && std::ranges::none_of(state.modules, preallocates))

@@ -13,20 +13,16 @@ void take_identity(State& state, const State& recorded, bool stopped) {
     process.header.ending = format::Ending::exited;
     process.header.ending_code = succeeded ? 0 : 1;
     process.environment = recorded.process.environment;
-    for (const char* key : {"program", "script", "rank"}) {
-        std::erase_if(process.about.fields, [&](const auto& field) { return field.first == key; });
-        if (recorded.process.about.has(key)) process.about.add(key, recorded.process.about.text(key));
-    }
+    process.about.program = recorded.process.about.program;
+    process.about.script = recorded.process.about.script;
+    process.about.rank = recorded.process.about.rank;
     state.stacks = recorded.stacks;
     state.modules = recorded.modules;
     // Without stacks, a framework is known only from having been loaded.
     const auto probed =
-        std::ranges::find_if(recorded.failures.list, [](const Failure& f) { return !f.evidence.empty(); });
+        std::ranges::find_if(recorded.failures.list, [](const Failure& f) { return f.evidence.probe.has_value(); });
     if (probed == recorded.failures.list.end()) return;
-    for (Failure& failure : state.failures.list) {
-        std::ranges::copy_if(probed->evidence, std::back_inserter(failure.evidence),
-                             [](const Note& note) { return note.topic == "probe.framework"; });
-    }
+    for (Failure& failure : state.failures.list) failure.evidence.frameworks = probed->evidence.frameworks;
 }
 
 }  // namespace

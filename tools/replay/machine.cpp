@@ -25,7 +25,7 @@ std::string uuid_of(int device) {
     // Only the second version gives a MIG instance's own UUID.
     const char* uuid = version >= 11040 ? "cuDeviceGetUuid_v2" : "cuDeviceGetUuid";
     ask.uuid = reinterpret_cast<decltype(ask.uuid)>(find_function(Api::driver, uuid));
-    return std::string(describe_device(ask, device).text("uuid"));
+    return or_blank(describe_device(ask, device)).uuid;
 }
 
 /// A replay fills the card, which could end somebody's job.
@@ -35,16 +35,15 @@ void require_idle(int device) {
             fmt::format("--gpu needs an idle card, and on GPU {} {}; choose another with CUDA_VISIBLE_DEVICES", device,
                         printable(why)));
     };
-    const std::vector<Note> notes = probe_nvml(uuid_of(device), false);
-    const Note& card = notes.front();
-    if (!card.has("free"))
+    const auto [card, holders] = probe_nvml(uuid_of(device), false);
+    if (!card.free)
         throw refusal(
-            fmt::format("that cannot be told ({})", card.has("error") ? card.text("error") : "NVML gives no figures"));
-    int64_t unexplained = card.number("total") - card.number("free");
-    for (const Note& holder : std::span(notes).subspan(1)) {
-        if (holder.has("self")) continue;
-        if (!holder.has("graphics")) throw refusal(Neighbours::describe(holder));
-        unexplained -= holder.number("bytes");
+            fmt::format("that cannot be told ({})", card.error.empty() ? "NVML gives no figures" : card.error));
+    auto unexplained = static_cast<int64_t>(card.total.value_or(0) - *card.free);
+    for (const fact::Holder& holder : holders) {
+        if (holder.self) continue;
+        if (!holder.graphics) throw refusal(Neighbours::describe(holder));
+        unexplained -= static_cast<int64_t>(holder.bytes.value_or(0));
     }
     if (unexplained > idle_use)
         throw refusal(fmt::format("processes that cannot be seen from here hold {}", format_size(unexplained)));

@@ -154,9 +154,9 @@ void number_gpus(Recording& recording, const std::vector<Measurements>& measured
         const State& state = recording.processes[i].trace.state;
         for (const int device : measured[i].devices) {
             const auto note = state.devices.find(device);
-            const std::string_view uuid = note != state.devices.end() ? note->second.text("uuid") : "";
+            const std::string_view uuid = note != state.devices.end() ? std::string_view(note->second.uuid) : "";
             const std::string identity =
-                uuid.empty() ? fmt::format("{} {}", state.process.about.text("host"), device) : std::string(uuid);
+                uuid.empty() ? fmt::format("{} {}", state.process.about.host, device) : std::string(uuid);
             if (!known.contains(identity)) {
                 int ordinal = device >= 0 && device < sim::max_gpus && !taken.contains(device) ? device : 0;
                 while (taken.contains(ordinal)) ++ordinal;
@@ -182,15 +182,13 @@ void describe_card(Recording& recording) {
             if (gpu.total <= largest) continue;
             card.size = largest = std::min(gpu.total, largest_size);
             if (note == state.devices.end()) continue;
-            card.name = printable(note->second.text("name").substr(0, 64));
-            const auto capability = static_cast<int>(std::clamp<int64_t>(note->second.number("capability"), 30, 200));
+            card.name = printable(note->second.name.substr(0, 64));
+            const auto capability = std::clamp(note->second.capability, 30, 200);
             card.compute_capability = {capability / 10, capability % 10};
         }
         for (const Failure& failure : state.failures.list) {
-            for (const Note& note : failure.evidence) {
-                if (largest == 0 && note.topic == "probe.nvml" && note.number("total") > 0)
-                    card.size = std::min<uint64_t>(note.number("total"), largest_size);
-            }
+            const uint64_t total = or_blank(failure.evidence.nvml).total.value_or(0);
+            if (largest == 0 && total > 0) card.size = std::min(total, largest_size);
         }
     }
     card.others = 0;
@@ -203,13 +201,10 @@ void measure_context(Recording& recording, const std::vector<Measurements>& meas
     for (size_t i = 0; i < measured.size(); ++i) {
         least_remainder = std::min(least_remainder, measured[i].least_remainder);
         for (const Failure& failure : recording.processes[i].trace.state.failures.list) {
-            for (const Note& note : failure.evidence) {
+            for (const fact::Holder& holder : failure.evidence.holders) {
                 // A later probe may describe another moment than the failure's figures do.
-                if (note.topic != "probe.nvml.holder" || !note.has("self") || !note.has("bytes") ||
-                    (failure.count > 1 && !failure.is_create()))
-                    continue;
-                const uint64_t own =
-                    less(note.number("bytes"), failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes);
+                if (!holder.self || !holder.bytes || (failure.count > 1 && !failure.is_create())) continue;
+                const uint64_t own = less(*holder.bytes, failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes);
                 if (own > 0) hidden = std::min(hidden.value_or(largest_size), own);
             }
         }
@@ -273,13 +268,13 @@ bool is_shortage(const State& state, const Verdict& verdict) {
 }
 
 SettingFlags recorded_settings(const State& state) {
-    const Note& about = state.process.about;
+    const fact::Process& about = state.process.about;
     SettingFlags flags;
-    if (about.has("limit")) flags["CUGUARD_LIMIT"] = about.text("limit");
+    if (!about.limit.empty()) flags["CUGUARD_LIMIT"] = about.limit;
     // A framework that can empty its cache was told the truth.
-    if (about.has("reserve") && state.interventions.contains("reserve")) {
-        const bool automatic = about.has("fix") && about.text("reserve") == "640 MiB";
-        flags["CUGUARD_RESERVE"] = automatic ? "auto" : about.text("reserve");
+    if (!about.reserve.empty() && state.interventions.contains("reserve")) {
+        const bool automatic = about.fix && about.reserve == "640 MiB";
+        flags["CUGUARD_RESERVE"] = automatic ? "auto" : about.reserve;
     }
     return flags;
 }

@@ -105,8 +105,8 @@ void allow_for_the_rest(const Recording& recording, const sim::Card& card, Reser
         const State& state = process.trace.state;
         Reserve own{.least = reserve.least, .allowance = small_allocations};
         for (const Api api : {Api::cudnn, Api::cublas, Api::cublaslt}) {
-            const auto is_loaded = [&](const Note& note) {
-                const auto library = note.topic == "probe.library" ? gpu_library(note.text("path")) : std::nullopt;
+            const auto is_loaded = [&](const fact::Library& loaded) {
+                const auto library = gpu_library(loaded.path);
                 return library && library->stem == library_stem(api);
             };
             const auto& failures = state.failures.list;
@@ -115,8 +115,9 @@ void allow_for_the_rest(const Recording& recording, const sim::Card& card, Reser
                                     [&](const Site& site) { return site.handles && site.owner == api; }) ||
                 std::ranges::any_of(failures,
                                     [&](const Failure& f) { return f.is_create() && f.call.info().api == api; });
-            if (tried || std::ranges::none_of(
-                             failures, [&](const Failure& f) { return std::ranges::any_of(f.evidence, is_loaded); }))
+            if (tried || std::ranges::none_of(failures, [&](const Failure& f) {
+                    return std::ranges::any_of(f.evidence.libraries, is_loaded);
+                }))
                 continue;
             own.allowance += (card.handle(library_of(api)).first + MiB - 1) / MiB * MiB;
             own.libraries.push_back(display_name(api));

@@ -53,8 +53,9 @@ void History::see(const Event& event, const State& state) {
     // A running process has gone on since the rest of the page was worked out.
     if (state.calls > whole_.calls) return;
     if (event.kind == Event::Kind::note) {
-        if (event.note.topic == "intervention" && interventions.size() < budget_.calls / 16)
-            interventions.push_back(event.note);
+        const auto intervention = from_note<fact::Intervention>(event.note);
+        if (intervention && interventions.size() < budget_.calls / 16)
+            interventions.emplace_back(event.time, *intervention);
         sample(event.time, state.ledger, true);
     }
     const Call& call = event.call;

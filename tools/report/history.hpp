@@ -60,7 +60,7 @@ public:
     std::map<int, Series> gpus;
     /// By start. If they are too many: the first, the last, those that set a peak, failures and creates.
     std::vector<Entry> calls;
-    std::vector<Note> interventions;
+    std::vector<std::pair<Ticks, fact::Intervention>> interventions;
 
 private:
     void begin(const State& state) override;

@@ -15,10 +15,11 @@ using Members = std::vector<const Member*>;
 
 /// "ranks 0-2, 5", or pids if any has no rank.
 std::string names_of(const Members& members) {
-    const bool ranked = std::ranges::all_of(members, [](const Member* m) { return m->process().about.has("rank"); });
+    const bool ranked =
+        std::ranges::all_of(members, [](const Member* m) { return m->process().about.rank.has_value(); });
     std::set<uint64_t> numbers;
     for (const Member* member : members)
-        numbers.insert(ranked ? member->process().about.number("rank") : member->process().header.pid);
+        numbers.insert(ranked ? member->process().about.rank.value_or(0) : member->process().header.pid);
     std::vector<std::string> ranges;
     for (auto next = numbers.begin(); next != numbers.end() && ranges.size() <= ranges_named;) {
         const uint64_t first = *next;
@@ -73,7 +74,7 @@ void put_in_order(std::vector<Member>& members) {
         // One that merely vanished may have been a worker that left through _exit.
         const bool known_to_have_failed = ended_badly(process) && !process.vanished;
         return std::tuple(!member.failure, member.failure ? precedence(*member.failure) : std::pair(false, 0UL),
-                          !known_to_have_failed, ~member.state().ledger.peak_bytes, process.about.number("rank"));
+                          !known_to_have_failed, ~member.state().ledger.peak_bytes, process.about.rank.value_or(0));
     });
 }
 
@@ -124,14 +125,14 @@ std::string Member::name() const { return names_of({this}); }
 
 std::string Member::summary() const {
     return fmt::format("{} (pid {}{}) {}, after {}", program_of(process()), process().header.pid,
-                       process().about.has("rank") ? ", " + name() : "", describe_ending(process()),
+                       process().about.rank ? ", " + name() : "", describe_ending(process()),
                        counted(state().calls, "call"));
 }
 
 std::vector<std::string> Member::row() const {
-    return {printable(process().about.text("rank")),
+    return {process().about.rank ? std::to_string(*process().about.rank) : "",
             std::to_string(process().header.pid),
-            printable(process().about.text("host")),
+            printable(process().about.host),
             program_of(process()),
             format_size(state().ledger.peak_bytes),
             describe_ending(process()),
@@ -183,7 +184,7 @@ Overview::Overview(std::span<const Trace> traces, const FrameNamer& namer) {
         }
         for (const auto& [kind, record] : state.interventions) {
             const std::string more = record.count > 1 ? fmt::format(" (the first of {})", record.count) : "";
-            done.add(kind, "cuguard " + printable(record.first.text("text")) + more, member);
+            done.add(kind, "cuguard " + printable(record.first.text) + more, member);
         }
         // Those that differ only in a number are one.
         for (const std::string& line : cuguard::caveats(*member.trace))

@@ -61,8 +61,8 @@ public:
         Json gpus = Json::array();
         for (const int device : member_.devices()) gpus.push_back(gpu(device));
         Json interventions = Json::array();
-        for (const Note& note : history_.interventions)
-            interventions.push_back({seconds(note.time), printable(note.text("text"))});
+        for (const auto& [time, intervention] : history_.interventions)
+            interventions.push_back({seconds(time), printable(intervention.text)});
         Json calls = Json::array();
         for (const History::Entry& entry : history_.calls) calls.push_back(call(entry));
         return {{"name", member_.name()},

@@ -3,23 +3,10 @@
 #include "tracer/calls/libraries.hpp"
 
 namespace cuguard {
-namespace {
 
-const Note& no_note() {
-    static const Note& none = *new Note;
-    return none;
-}
-
-}  // namespace
-
-const Note& Case::note(std::string_view topic) const {
-    auto found = notes(topic);
-    return found.empty() ? no_note() : found.front();
-}
-
-const Note& Case::device() const {
+const fact::Device& Case::device() const {
     const auto found = state.devices.find(std::max(call().device(), 0));
-    return found != state.devices.end() ? found->second : no_note();
+    return found != state.devices.end() ? found->second : or_blank<fact::Device>(std::nullopt);
 }
 
 std::pair<int, std::string_view> Case::deepest_error() const {
@@ -30,9 +17,8 @@ std::pair<int, std::string_view> Case::deepest_error() const {
     if (!call().info().is_library()) return {call().status, call().info().name};
     // A library remembers that CUDA did not start, and does not ask again.
     if (state.failures.init_status != 0) return {state.failures.init_status, "cuInit"};
-    const Note& driver = note("probe.driver");
-    if (const int64_t status = driver.number("version_status")) return {static_cast<int>(status), "cuDriverGetVersion"};
-    return {static_cast<int>(driver.number("context_status")), "cuMemGetInfo"};
+    if (const int status = driver().version_status.value_or(0)) return {status, "cuDriverGetVersion"};
+    return {driver().context_status.value_or(0), "cuMemGetInfo"};
 }
 
 int Case::cuda_status() const { return deepest_error().first; }
@@ -53,13 +39,12 @@ std::vector<const Failure*> Case::failed_loads() const {
         // A process that died inside a create may have died of any load that failed there.
         const bool fatal = failure.kind == Failure::Kind::unfinished && load.call.end >= call().start;
         // A load from before the call was shrugged off if some version of that library has been loaded all the same.
-        const bool replaced =
-            load.call.end < call().start &&
-            std::ranges::any_of(
-                notes("probe.library"),
-                [&](const Note& loaded) {
-                    return gpu_library(loaded.text("path")).value_or(LibraryName{}).stem == name->stem;
-                });
+        const bool replaced = load.call.end < call().start &&
+                              std::ranges::any_of(
+                                  failure.evidence.libraries,
+                                  [&](const fact::Library& loaded) {
+                                      return gpu_library(loaded.path).value_or(LibraryName{}).stem == name->stem;
+                                  });
         const bool ran_out = failure.inner.status == cuda_status::out_of_memory;
         const bool needed = name->family() == own.family() && call().info().is_library() && !replaced && !ran_out;
         if (fatal || ((needed || name->stem == "libcuda") && load.first.end <= call().end)) loads.push_back(&load);

@@ -41,15 +41,16 @@ struct Case {
         return failure.kind == Failure::Kind::call && api() == of && std::ranges::count(codes, call().status) > 0;
     }
 
-    /// The evidence with this topic.
-    auto notes(std::string_view topic) const {
-        return failure.evidence | std::views::filter([topic](const Note& note) { return note.topic == topic; });
-    }
-    /// The first of those, or an empty note.
-    const Note& note(std::string_view topic) const;
-    /// The `device` note of the call's GPU, or an empty one.
-    const Note& device() const;
-    const Note& environment() const { return state.process.environment; }
+    // The evidence. A fact that was not gathered is blank.
+    const fact::Probe& probe() const { return or_blank(failure.evidence.probe); }
+    const fact::Driver& driver() const { return or_blank(failure.evidence.driver); }
+    const fact::Machine& machine() const { return or_blank(failure.evidence.machine); }
+    const fact::Host& host() const { return or_blank(failure.evidence.host); }
+    const fact::Cache& cache() const { return or_blank(failure.evidence.cache); }
+    const fact::Nvml& nvml() const { return or_blank(failure.evidence.nvml); }
+    /// The call's GPU.
+    const fact::Device& device() const;
+    const fact::Environment& environment() const { return state.process.environment; }
 
     /// The deepest driver or runtime error behind the failure, or 0.
     int cuda_status() const;

@@ -6,18 +6,16 @@
 namespace cuguard {
 namespace {
 
-const Note& driver(const Case& problem) { return problem.note("probe.driver"); }
-
 /// The CUDA major version that the failing library was built for, with that library's note. Of several copies it is
 /// not known which was called, so this is the oldest's.
-std::pair<int64_t, const Note*> built_for(const Case& problem) {
+std::pair<int64_t, const fact::Library*> built_for(const Case& problem) {
     const LibraryName own{library_stem(problem.api())};
-    std::pair<int64_t, const Note*> oldest;
-    for (const Note& library : problem.notes("probe.library")) {
-        const auto name = gpu_library(library.text("path"));
-        if (!name || name->family() != own.family() || !library.has("cuda")) continue;
-        if (oldest.second == nullptr || library.number("cuda") / 1000 < oldest.first)
-            oldest = {library.number("cuda") / 1000, &library};
+    std::pair<int64_t, const fact::Library*> oldest;
+    for (const fact::Library& library : problem.failure.evidence.libraries) {
+        const auto name = gpu_library(library.path);
+        if (!name || name->family() != own.family() || !library.cuda) continue;
+        if (oldest.second == nullptr || library.cuda.value_or(0) / 1000 < oldest.first)
+            oldest = {library.cuda.value_or(0) / 1000, &library};
     }
     return oldest;
 }
@@ -27,14 +25,14 @@ std::pair<int64_t, const Note*> built_for(const Case& problem) {
 Conclusion driver_missing(const Case& problem) {
     // Some other library that did not load is the nearer problem.
     if (problem.is_load() && gpu_library(problem.failure.library).value_or(LibraryName{}).stem != "libcuda") return {};
-    if (!driver(problem).has("error")) return {};
+    if (problem.driver().error.empty()) return {};
     Finding finding;
-    finding.saw("The driver's library cannot be loaded: {}.", driver(problem).text("error"));
-    const Note& machine = problem.note("probe.machine");
-    if (machine.has("kernel_module")) {
-        finding.saw("Kernel module {} is loaded, so only its libraries are missing.", machine.text("kernel_module"));
+    finding.saw("The driver's library cannot be loaded: {}.", problem.driver().error);
+    const fact::Machine& machine = problem.machine();
+    if (!machine.kernel_module.empty()) {
+        finding.saw("Kernel module {} is loaded, so only its libraries are missing.", machine.kernel_module);
     }
-    if (machine.has("container")) {
+    if (machine.container) {
         return finding.advise("start the container with `--gpus all` (Podman: `--device nvidia.com/gpu=all`)");
     }
     return finding.advise("install NVIDIA's driver; in a container, start it with `--gpus all`");
@@ -42,9 +40,9 @@ Conclusion driver_missing(const Case& problem) {
 
 Conclusion stub_driver(const Case& problem) {
     const bool stub = problem.cuda_status() == cuda_status::stub_library ||
-                      (!problem.is_load() && driver(problem).number("version_status") == cuda_status::stub_library);
+                      (!problem.is_load() && problem.driver().version_status.value_or(0) == cuda_status::stub_library);
     if (!stub) return {};
-    const std::string_view path = driver(problem).text("loaded_as");
+    const std::string_view path = problem.driver().loaded_as;
     if (path.empty())
         return Finding{}
             .saw("{}.", problem.cuda_status_text())
@@ -57,8 +55,8 @@ Conclusion stub_driver(const Case& problem) {
 Conclusion driver_mismatch(const Case& problem) {
     const int status = problem.cuda_status();
     if (status != cuda_status::driver_mismatch && status != cuda_status::compat_unsupported) return {};
-    const std::string_view path = driver(problem).text("path");
-    const std::string_view kernel = problem.note("probe.machine").text("kernel_module");
+    const std::string_view path = problem.driver().path;
+    const std::string_view kernel = problem.machine().kernel_module;
     Finding finding;
     finding.saw("{}.", problem.cuda_status_text());
     if (!path.empty())
@@ -73,16 +71,15 @@ Conclusion driver_mismatch(const Case& problem) {
 
 Conclusion driver_too_old(const Case& problem) {
     if (problem.failure.kind != Failure::Kind::call) return {};
-    const int64_t has = driver(problem).number("version");
+    const int64_t has = problem.driver().version.value_or(0);
     const auto [needs, library] = built_for(problem);
     const bool said_so = problem.cuda_status() == cuda_status::driver_too_old || problem.has_status(Api::cudnn, {3005});
     // Within one major version a newer library runs on an older driver.
     const bool implied = has > 0 && needs > has / 1000 && problem.cuda_status() != cuda_status::out_of_memory;
     if (!said_so && !implied) return {};
     Finding finding;
-    if (has > 0)
-        finding.saw("The driver, {}, supports CUDA up to {}.", driver(problem).text("path"), cuda_version_text(has));
-    if (library != nullptr) finding.saw("{} was built for CUDA {}.", library->text("path"), needs);
+    if (has > 0) finding.saw("The driver, {}, supports CUDA up to {}.", problem.driver().path, cuda_version_text(has));
+    if (library != nullptr) finding.saw("{} was built for CUDA {}.", library->path, needs);
     if (problem.cuda_status() == cuda_status::driver_too_old) finding.saw("{}.", problem.cuda_status_text());
     const std::string_view least = needs > has / 1000 ? least_driver(needs) : "";
     return finding.advise("upgrade the driver{}{}, or install builds for {}", least.empty() ? "" : " to at least ",
@@ -106,28 +103,28 @@ Conclusion no_device_found(const Case& problem) {
     if (problem.cuda_status() != cuda_status::no_device) return {};
     Finding finding;
     finding.saw("{}.", problem.cuda_status_text());
-    const Note& machine = problem.note("probe.machine");
-    const std::string_view visible = problem.environment().text("CUDA_VISIBLE_DEVICES");
-    const bool chosen = problem.environment().has("CUDA_VISIBLE_DEVICES");
+    const fact::Machine& machine = problem.machine();
+    const std::string_view visible = problem.environment().value("CUDA_VISIBLE_DEVICES");
+    const bool chosen = problem.environment().is_set("CUDA_VISIBLE_DEVICES");
     const bool hides_all = chosen && (visible.empty() || visible.starts_with('-'));
     if (hides_all) {
         return finding.saw("CUDA_VISIBLE_DEVICES is '{}', which hides every GPU.", visible)
             .advise("unset CUDA_VISIBLE_DEVICES");
     }
-    if (machine.has("denied")) {
-        return finding.saw("This user may not open {}.", machine.text("denied"))
+    if (!machine.denied.empty()) {
+        return finding.saw("This user may not open {}.", machine.denied)
             .advise("add the user to the group that owns it (`ls -l /dev/nvidia*`), rather than using sudo");
     }
-    const int64_t gpus = std::max(machine.number("gpu_nodes"), problem.note("probe.nvml").number("gpus"));
+    const int64_t gpus = std::max<int64_t>(machine.gpu_nodes, problem.nvml().gpus.value_or(0));
     if (chosen && gpus > 0) {
         return finding
             .saw("CUDA_VISIBLE_DEVICES is '{}', and this machine has {} GPU{}, numbered from 0.", visible, gpus,
                  gpus == 1 ? "" : "s")
             .advise("unset CUDA_VISIBLE_DEVICES, or name a GPU that `nvidia-smi -L` lists");
     }
-    if (machine.has("gpu_nodes") && gpus == 0) finding.saw("There is no /dev/nvidia0 or other GPU node.");
-    if (machine.has("container")) return finding.advise("start the container with `--gpus all`");
-    if (machine.has("kernel_module"))
+    if (problem.failure.evidence.machine && gpus == 0) finding.saw("There is no /dev/nvidia0 or other GPU node.");
+    if (machine.container) return finding.advise("start the container with `--gpus all`");
+    if (!machine.kernel_module.empty())
         return finding.advise("see whether `nvidia-smi -L` lists a GPU, and what `dmesg` says of it");
     return finding.advise("run on a machine with a GPU, and load its kernel module (`sudo modprobe nvidia`)");
 }

@@ -8,17 +8,17 @@ namespace {
 
 constexpr size_t copies_shown = 3;
 
-LibraryName name_of(const Note& library) { return gpu_library(library.text("path")).value_or(LibraryName{}); }
+LibraryName name_of(const auto& library) { return gpu_library(library.path).value_or(LibraryName{}); }
 
 /// The library's own word where it was asked, otherwise its file name's.
-std::string_view version_of(const Note& library) {
-    return library.has("version") ? library.text("version") : name_of(library).version;
+std::string_view version_of(const fact::Library& library) {
+    return !library.version.empty() ? std::string_view(library.version) : name_of(library).version;
 }
 
 /// What put a directory within the loader's reach.
-std::string provenance(const Case& problem, const Note& library) {
-    const std::string_view directory = directory_of(library.text(library.has("loaded_as") ? "loaded_as" : "path"));
-    for (std::string_view entry : split(problem.environment().text("LD_LIBRARY_PATH"), ":")) {
+std::string provenance(const Case& problem, const fact::Library& library) {
+    const std::string_view directory = directory_of(library.loaded_as.empty() ? library.path : library.loaded_as);
+    for (std::string_view entry : split(problem.environment().value("LD_LIBRARY_PATH"), ":")) {
         if (entry.size() > 1 && entry.ends_with('/')) entry.remove_suffix(1);
         if (entry == directory) return "LD_LIBRARY_PATH";
     }
@@ -28,9 +28,9 @@ std::string provenance(const Case& problem, const Note& library) {
 }
 
 /// The loaded part of the failing library that knows its version best.
-const Note* failing_library(const Case& problem) {
-    const Note* best = nullptr;
-    for (const Note& library : problem.notes("probe.library")) {
+const fact::Library* failing_library(const Case& problem) {
+    const fact::Library* best = nullptr;
+    for (const fact::Library& library : problem.failure.evidence.libraries) {
         if (name_of(library).family() != LibraryName{library_stem(problem.api())}.family()) continue;
         if (best == nullptr || version_of(library).size() > version_of(*best).size()) best = &library;
     }
@@ -38,16 +38,16 @@ const Note* failing_library(const Case& problem) {
 }
 
 /// Two loaded parts of one major version of `family` that do not belong together.
-std::pair<const Note*, const Note*> strangers(const Case& problem, std::string_view family) {
-    for (const Note& a : problem.notes("probe.library")) {
-        for (const Note& b : problem.notes("probe.library")) {
+std::pair<const fact::Library*, const fact::Library*> strangers(const Case& problem, std::string_view family) {
+    for (const fact::Library& a : problem.failure.evidence.libraries) {
+        for (const fact::Library& b : problem.failure.evidence.libraries) {
             const LibraryName first = name_of(a);
             const LibraryName second = name_of(b);
             if (first.family() != family || second.family() != family || first.stem >= second.stem) continue;
             if (first.major() != second.major()) continue;
             const bool both_exact = contains(version_of(a), ".") && contains(version_of(b), ".");
-            const bool differ = both_exact ? version_of(a) != version_of(b)
-                                           : directory_of(a.text("path")) != directory_of(b.text("path"));
+            const bool differ =
+                both_exact ? version_of(a) != version_of(b) : directory_of(a.path) != directory_of(b.path);
             if (differ) return {&a, &b};
         }
     }
@@ -82,22 +82,22 @@ Conclusion mixed_libraries(const Case& problem) {
     if (broken != loads.end()) finding.saw("The loader said: {}.", (*broken)->message);
     if (a == nullptr) {
         if (broken == loads.end()) finding.saw("cuDNN found that its parts are of different versions.");
-        const auto in_family = [&](const Note& note) { return name_of(note).family() == family; };
-        for (const Note& part : problem.notes("probe.library") | std::views::filter(in_family) | std::views::take(2)) {
-            finding.saw("{} is loaded, by way of {}.", part.text("path"), provenance(problem, part));
+        const auto in_family = [&](const fact::Library& note) { return name_of(note).family() == family; };
+        for (const fact::Library& part :
+             problem.failure.evidence.libraries | std::views::filter(in_family) | std::views::take(2)) {
+            finding.saw("{} is loaded, by way of {}.", part.path, provenance(problem, part));
         }
         return finding.advise("keep one release of CUDA's libraries within reach; try without LD_LIBRARY_PATH first");
     }
-    for (const Note* part : {a, b}) {
-        finding.saw("{} (version {}) came by way of {}.", part->text("path"), version_of(*part),
-                    provenance(problem, *part));
+    for (const fact::Library* part : {a, b}) {
+        finding.saw("{} (version {}) came by way of {}.", part->path, version_of(*part), provenance(problem, *part));
     }
-    const Note* intruder = provenance(problem, *a) == "LD_LIBRARY_PATH" ? a : b;
+    const fact::Library* intruder = provenance(problem, *a) == "LD_LIBRARY_PATH" ? a : b;
     if (provenance(problem, *intruder) != "LD_LIBRARY_PATH")
         return finding.advise("remove one of the two installations");
     return finding.advise(
         "keep one set: take {} out of LD_LIBRARY_PATH, or make it complete",
-        shell_quoted(directory_of(intruder->text(intruder->has("loaded_as") ? "loaded_as" : "path"))));
+        shell_quoted(directory_of(intruder->loaded_as.empty() ? intruder->path : intruder->loaded_as)));
 }
 
 Conclusion library_not_found(const Case& problem) {
@@ -118,11 +118,10 @@ Conclusion library_not_found(const Case& problem) {
 
     std::string_view usable;
     size_t shown = 0;
-    for (const Note& copy : Case{problem.state, load, problem.namer}.notes("probe.copy")) {
+    for (const fact::Copy& copy : load.evidence.copies) {
         if (name_of(copy).stem != wanted.stem) continue;
-        if (usable.empty() && (name_of(copy).major() == wanted.major() || wanted.version.empty()))
-            usable = copy.text("path");
-        if (shown++ < copies_shown) finding.saw("On disk: {}.", copy.text("path"));
+        if (usable.empty() && (name_of(copy).major() == wanted.major() || wanted.version.empty())) usable = copy.path;
+        if (shown++ < copies_shown) finding.saw("On disk: {}.", copy.path);
     }
     if (shown == 0)
         finding.saw("No version of it is on the loader's path, in this Python environment or under /usr/local/cuda*.");
@@ -144,50 +143,49 @@ Conclusion gpu_unsupported(const Case& problem) {
     const bool said_so = problem.has_status(Api::cudnn, {6, 3007}) || problem.has_status(Api::cublas, {8}) ||
                          problem.has_status(Api::cusolver, {4}) || problem.has_status(Api::cusparse, {4}) ||
                          problem.cuda_status() == cuda_status::no_binary_for_gpu;
-    const int64_t capability = problem.device().number("capability");
-    const Note* library = failing_library(problem);
+    const int64_t capability = problem.device().capability;
+    const fact::Library* library = failing_library(problem);
     const CapabilityFloor* floor =
         library != nullptr ? floor_above(name_of(*library).family(), version_of(*library), capability) : nullptr;
     // Creates often succeed on a card that is too old, so one that fails on a full card failed for that.
     const bool other_reason =
-        problem.cuda_status() != 0 || Shortage(problem).is_short || problem.note("probe").has("destroyed");
+        problem.cuda_status() != 0 || Shortage(problem).is_short || !problem.probe().destroyed.empty();
     if (!said_so && (floor == nullptr || other_reason || !problem.failure.is_create())) return {};
 
     Finding finding{.likely = !said_so};
     if (capability > 0)
-        finding.saw("{} has compute capability {}.{}.", problem.device().text("name"), capability / 10,
-                    capability % 10);
+        finding.saw("{} has compute capability {}.{}.", problem.device().name, capability / 10, capability % 10);
     if (floor == nullptr) {
         return finding
             .saw("{} has no code for this GPU.",
-                 library != nullptr ? library->text("path") : display_name(problem.api()))
+                 library != nullptr ? std::string_view(library->path) : display_name(problem.api()))
             .advise("install a release of {} that supports it", display_name(problem.api()));
     }
     return finding
-        .saw("{} is version {}; from {} on it needs {}.{} or more.", library->text("path"), version_of(*library),
+        .saw("{} is version {}; from {} on it needs {}.{} or more.", library->path, version_of(*library),
              floor->from_version, floor->capability / 10, floor->capability % 10)
         .advise("install the last release of {} before {}, and a framework built for that", display_name(problem.api()),
                 floor->from_version);
 }
 
 Conclusion cudnn_rejected(const Case& problem) {
-    const Note& probe = problem.note("probe");
-    if (problem.failure.kind != Failure::Kind::suspect || !probe.has("destroyed")) return {};
+    const fact::Probe& probe = problem.probe();
+    if (problem.failure.kind != Failure::Kind::suspect || probe.destroyed.empty()) return {};
     Finding finding;
     finding.saw("{} destroyed the handle at once, as it does when cuDNN is older than the one it was built for.",
-                probe.text("destroyed"));
-    const Note* loaded = failing_library(problem);
+                probe.destroyed);
+    const fact::Library* loaded = failing_library(problem);
     if (loaded == nullptr) return finding.advise("install the cuDNN version that its error message names");
-    finding.saw("cuDNN {} is loaded from {}, by way of {}.", version_of(*loaded), directory_of(loaded->text("path")),
+    finding.saw("cuDNN {} is loaded from {}, by way of {}.", version_of(*loaded), directory_of(loaded->path),
                 provenance(problem, *loaded));
-    for (const Note& copy : problem.notes("probe.copy")) {
+    for (const fact::Copy& copy : problem.failure.evidence.copies) {
         const LibraryName name = name_of(copy);
-        const bool elsewhere = directory_of(copy.text("path")) != directory_of(loaded->text("path"));
+        const bool elsewhere = directory_of(copy.path) != directory_of(loaded->path);
         const bool maybe_newer = !contains(name.version, ".") || version_less(version_of(*loaded), name.version);
         if (name.stem != "libcudnn" || !elsewhere || !maybe_newer || name.major() != name_of(*loaded).major()) continue;
-        return finding.saw("It shadows {}.", copy.text("path"))
+        return finding.saw("It shadows {}.", copy.path)
             .advise("export LD_LIBRARY_PATH={}:$LD_LIBRARY_PATH, or remove the older copy",
-                    shell_quoted(directory_of(copy.text("path"))));
+                    shell_quoted(directory_of(copy.path)));
     }
     return finding.advise(
         "install the cuDNN version that its error message names, or a later one of the same major version");

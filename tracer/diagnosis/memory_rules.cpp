@@ -13,12 +13,12 @@ const Framework* framework_at(const Case& problem, uint32_t site) {
     if (const Framework* found = framework_of(problem.state, problem.state.stack(site_of(problem, site).stack)))
         return found;
     // Without stacks, a framework is named only if no other is loaded.
-    auto loaded = problem.notes("probe.framework");
-    if (site_of(problem, site).stack != 0 || std::ranges::distance(loaded) != 1) return nullptr;
-    return framework_of(loaded.front().text("path"));
+    const auto& loaded = problem.failure.evidence.frameworks;
+    if (site_of(problem, site).stack != 0 || loaded.size() != 1) return nullptr;
+    return framework_of(loaded.front().path);
 }
 
-bool fix_is_on(const Case& problem) { return problem.state.process.about.has("fix"); }
+bool fix_is_on(const Case& problem) { return problem.state.process.about.fix; }
 
 /// The holdings that pass `wanted`, largest first.
 std::vector<Holding> largest(const Case& problem, bool (*wanted)(const Site&)) {
@@ -29,7 +29,7 @@ std::vector<Holding> largest(const Case& problem, bool (*wanted)(const Site&)) {
 }
 
 void advise_growth(const Case& problem, const Framework& framework, Finding& finding) {
-    const std::string_view value = problem.environment().text(framework.variable);
+    const std::string_view value = problem.environment().value(framework.variable);
     const std::string setting = fmt::format("export {}={}", framework.variable, framework.growth_value());
     if (!value.empty() && !framework.honours(value)) {
         finding.saw("{} is '{}', which {} does not take for '{}'.", framework.variable, value, framework.name,
@@ -51,7 +51,7 @@ Conclusion limit_reached(const Case& problem) {
     const Call& refused = problem.call().is(Call::refused) ? problem.call() : problem.failure.inner;
     if (!refused.is(Call::refused)) return {};
     return Finding{}
-        .saw("--limit {} refused {}{}.", problem.state.process.about.text("limit"), format_size(refused.bytes()),
+        .saw("--limit {} refused {}{}.", problem.state.process.about.limit, format_size(refused.bytes()),
              problem.at(refused.stack))
         .saw("This process held {} on GPU {}.", format_size(problem.failure.gpu.live_bytes), refused.device())
         .advise("raise --limit, or use a smaller batch or model");
@@ -80,32 +80,31 @@ Conclusion host_memory(const Case& problem) {
     const bool may_be = may_mean_out_of_memory(problem.api(), call.status) && !(card.is_short && card.free);
     if (!certain && !may_be) return {};
 
-    const Note& host = problem.note("probe.host");
+    const fact::Host& host = problem.host();
     const uint64_t request = call.info().effect == Effect::allocate ? call.bytes() : card.request;
     // Starting CUDA, or making a pool, reserves address space of about twice the card's size.
     const bool reserves = request == 0 || call.info().space == Space::pooled || call.place.context == 0;
     const uint64_t addresses = request + (reserves ? std::max(2 * card.total, 8 * GiB) : 0);
-    const auto size = [&](const char* key) { return static_cast<uint64_t>(host.number(key)); };
 
     Finding finding{.likely = !certain && request == 0};
-    if (host.has("address_limit") && size("address_use") + addresses > size("address_limit")) {
+    if (host.address_limit && host.address_use + addresses > host.address_limit.value_or(0)) {
         finding
             .saw("The address space is limited to {}, of which {} is in use. GPU memory counts against it.",
-                 format_size(size("address_limit")), format_size(size("address_use")))
+                 format_size(host.address_limit.value_or(0)), format_size(host.address_use))
             .advise("ulimit -v unlimited");
-    } else if (host.has("cgroup_limit") &&
-               size("cgroup_use") + (certain ? request : 0) > size("cgroup_limit") / 20 * 19) {
+    } else if (host.cgroup_limit &&
+               host.cgroup_use.value_or(0) + (certain ? request : 0) > host.cgroup_limit.value_or(0) / 20 * 19) {
         finding
-            .saw("The control group may use {} of host memory, and uses {}.", format_size(size("cgroup_limit")),
-                 format_size(size("cgroup_use")))
+            .saw("The control group may use {} of host memory, and uses {}.",
+                 format_size(host.cgroup_limit.value_or(0)), format_size(host.cgroup_use.value_or(0)))
             .advise("raise the job's memory limit (docker run --memory, sbatch --mem)");
     } else if (!certain) {
         return {};
-    } else if (host.has("lock_limit") && request > size("lock_limit") && request < size("available")) {
-        finding.saw("Locked memory is limited to {}.", format_size(size("lock_limit")))
+    } else if (host.lock_limit && request > host.lock_limit.value_or(0) && request < host.available.value_or(0)) {
+        finding.saw("Locked memory is limited to {}.", format_size(host.lock_limit.value_or(0)))
             .advise("ulimit -l unlimited, or docker run --ulimit memlock=-1");
     } else {
-        if (host.has("available")) finding.saw("The machine had {} available.", format_size(size("available")));
+        if (host.available) finding.saw("The machine had {} available.", format_size(host.available.value_or(0)));
         finding.advise("free some host memory, or pin less of it");
     }
     finding.evidence.insert(finding.evidence.begin(),
@@ -139,7 +138,7 @@ Conclusion pool_preallocation(const Case& problem) {
     const Framework* framework = framework_at(problem, pool.site);
     const bool preallocates = framework != nullptr && framework->preallocates();
     // A pool that grew, or a caching allocator's chunks, hold what the program really asked for.
-    if (preallocates && framework->grows_with(problem.environment().text(framework->variable))) return {};
+    if (preallocates && framework->grows_with(problem.environment().value(framework->variable))) return {};
     if (framework != nullptr && !preallocates && pool.object == 0) return {};
     const bool took_what_was_left =
         preallocates && pool.bytes >= GiB && pool.bytes > (card.ours + card.free.value_or(0)) / 2;
@@ -173,21 +172,21 @@ Conclusion other_process(const Case& problem) {
                     format_size(card.total - std::min(card.total, *card.free)), format_size(card.total),
                     format_size(card.ours));
     }
-    for (const Note* holder : neighbours.holders | std::views::take(holders_shown)) {
-        finding.saw("{}.", Neighbours::describe(*holder));
+    for (const fact::Holder& holder : neighbours.holders | std::views::take(holders_shown)) {
+        finding.saw("{}.", Neighbours::describe(holder));
     }
     if (neighbours.holders.size() > holders_shown)
         finding.saw("{} more hold less.", neighbours.holders.size() - holders_shown);
     if (neighbours.holders.empty()) {
-        const Note& nvml = problem.note("probe.nvml");
+        const fact::Nvml& nvml = problem.nvml();
         finding.saw("Who holds it is unknown: {}.",
-                    nvml.has("error") ? nvml.text("error") : "NVML names no process that can be seen from here");
+                    !nvml.error.empty() ? nvml.error : "NVML names no process that can be seen from here");
         finding.advise("run nvidia-smi on the host to find the holder");
-    } else if (const Note& top = *neighbours.holders.front(); top.text("state") == "stopped") {
-        finding.advise("resume it with `fg` or `kill -CONT {0}`, or end it with `kill -KILL {0}`", top.text("pid"));
-    } else if (top.text("state") == "zombie") {
-        finding.advise("end its parent, pid {}, so that its memory is released", top.text("parent"));
-    } else if (top.text("role") == "same job") {
+    } else if (const fact::Holder& top = neighbours.holders.front(); top.state == fact::Holder::State::stopped) {
+        finding.advise("resume it with `fg` or `kill -CONT {0}`, or end it with `kill -KILL {0}`", top.pid);
+    } else if (top.state == fact::Holder::State::zombie) {
+        finding.advise("end its parent, pid {}, so that its memory is released", top.parent.value_or(0));
+    } else if (top.role == fact::Holder::Role::same_job) {
         finding.advise("give each worker its own GPU, or a share of this one with `cuguard run --fix` or --limit");
     }
     return finding.advise(

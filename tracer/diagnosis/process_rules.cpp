@@ -7,8 +7,7 @@ namespace cuguard {
 Conclusion during_exit(const Case& problem) {
     if (!problem.failure.is_create()) return {};
     const bool shut_down = problem.cuda_status() == cuda_status::shutting_down;
-    const bool implied =
-        problem.note("probe").has("exiting") && !Shortage(problem).proven && problem.cuda_status() == 0;
+    const bool implied = problem.probe().exiting && !Shortage(problem).proven && problem.cuda_status() == 0;
     if (!shut_down && !implied) return {};
     return Finding{.likely = !shut_down}
         .saw("The process had begun to exit when the handle was asked for{}.", problem.at(problem.call().stack))
@@ -16,14 +15,13 @@ Conclusion during_exit(const Case& problem) {
 }
 
 Conclusion fork_after_init(const Case& problem) {
-    const Note& process = problem.state.process.about;
-    if (!process.has("parent_call") || problem.cuda_status() != cuda_status::not_initialised) return {};
-    const std::string_view origin = process.text("parent_origin");
+    const fact::Process& process = problem.state.process.about;
+    if (process.parent_call.empty() || problem.cuda_status() != cuda_status::not_initialised) return {};
+    const std::string_view origin = process.parent_origin;
     return Finding{}
         .saw("This process was forked from pid {}, which had already started CUDA. CUDA does not survive a fork.",
-             process.text("parent"))
-        .saw("The parent's first CUDA call was {}{}{}.", process.text("parent_call"), origin.empty() ? "" : ", at ",
-             origin)
+             process.parent)
+        .saw("The parent's first CUDA call was {}{}{}.", process.parent_call, origin.empty() ? "" : ", at ", origin)
         .advise("start workers with multiprocessing.set_start_method(\"spawn\"), or fork before that call");
 }
 
@@ -50,30 +48,30 @@ Conclusion during_capture(const Case& problem) {
 Conclusion exclusive_mode(const Case& problem) {
     if (problem.cuda_status() != cuda_status::device_unavailable) return {};
     // NVML and the driver number the modes alike: 0 shared, 2 prohibited, 3 one process.
-    const int64_t mode = problem.note("probe.nvml").number("compute_mode", problem.device().number("compute_mode", -1));
+    const int64_t mode = problem.nvml().compute_mode.value_or(problem.device().compute_mode.value_or(-1));
     if (mode == 0) return {};
     Finding finding{.likely = mode < 0};
     finding.saw("{}.", problem.cuda_status_text());
     if (mode > 0)
         finding.saw("GPU {} is in {} compute mode.", problem.call().device(), mode == 2 ? "prohibited" : "exclusive");
     const Neighbours neighbours(problem.failure.evidence);
-    const auto owner = std::ranges::find_if(neighbours.holders, [](const Note* h) { return !h->has("graphics"); });
-    if (owner != neighbours.holders.end()) finding.saw("{}.", Neighbours::describe(**owner));
+    const auto owner = std::ranges::find_if(neighbours.holders, [](const fact::Holder& h) { return !h.graphics; });
+    if (owner != neighbours.holders.end()) finding.saw("{}.", Neighbours::describe(*owner));
     return finding.advise(
         "have each rank choose its own GPU before any other CUDA call, as with torch.cuda.set_device(local_rank)");
 }
 
 Conclusion jit_cache(const Case& problem) {
-    const Note& cache = problem.note("probe.cache");
+    const fact::Cache& cache = problem.cache();
     const Shortage card(problem);
     const bool plausible = problem.failure.kind == Failure::Kind::call && problem.failure.is_create() &&
                            may_mean_out_of_memory(problem.api(), problem.call().status);
-    if (!plausible || !cache.has("problem") || problem.cuda_status() != 0 || !card.free || card.proven) return {};
+    if (!plausible || cache.problem.empty() || problem.cuda_status() != 0 || !card.free || card.proven) return {};
     return Finding{.likely = true}
         .saw("The driver is healthy and {} is free, but its JIT cache is unusable: {} {}.", format_size(*card.free),
-             cache.text("path"), cache.text("problem"))
+             cache.path, cache.problem)
         .advise("rerun with `cuguard run --fix`, or export CUDA_CACHE_PATH=$(mktemp -d)")
-        .advise("for good, repair {} so that it is a directory of your own", shell_quoted(cache.text("path")));
+        .advise("for good, repair {} so that it is a directory of your own", shell_quoted(cache.path));
 }
 
 }  // namespace cuguard

@@ -14,38 +14,39 @@ constexpr uint64_t large_context = GiB;
 /// Not all that is free can be had in one piece.
 constexpr uint64_t fragmentation = 64 * MiB;
 
-uint64_t held_by(const Note* holder) { return holder->number("bytes"); }
+uint64_t held_by(const fact::Holder& holder) { return holder.bytes.value_or(0); }
 
 }  // namespace
 
-Neighbours::Neighbours(std::span<const Note> evidence) {
+Neighbours::Neighbours(const fact::Nvml& card, std::span<const fact::Holder> listed) {
     bool we_are_listed = false;
-    bool we_hold_nothing = false;
-    for (const Note& note : evidence) {
-        if (note.topic == "probe.nvml") we_hold_nothing = note.has("no_context") && note.has("total");
-        if (note.topic != "probe.nvml.holder") continue;
-        we_are_listed |= note.has("self");
-        if (note.has("self") && note.has("bytes")) own_bytes = held_by(&note);
-        if (!note.has("self")) holders.push_back(&note);
+    for (const fact::Holder& holder : listed) {
+        if (holder.self) {
+            we_are_listed = true;
+            own_bytes = holder.bytes;
+        } else {
+            holders.push_back(holder);
+        }
     }
     std::ranges::stable_sort(holders, std::greater{}, held_by);
-    // Pids of another namespace may include our own under another number.
-    if (!we_are_listed && !we_hold_nothing)
-        std::erase_if(holders, [](const Note* holder) { return !holder->has("name"); });
-    if (!we_are_listed && !we_hold_nothing) return;
+
+    const bool we_hold_nothing = card.no_context && card.total;
+    if (!we_are_listed && !we_hold_nothing) {
+        // Pids of another namespace may include our own under another number.
+        std::erase_if(holders, [](const fact::Holder& holder) { return !holder.name; });
+        return;
+    }
     bytes = 0;
-    for (const Note* holder : holders) *bytes += held_by(holder);
+    for (const fact::Holder& holder : holders) *bytes += held_by(holder);
 }
 
-std::string Neighbours::describe(const Note& holder) {
-    std::vector<std::string_view> about;
-    for (const char* key : {"name", "user", "state", "role"}) {
-        if (holder.has(key)) about.push_back(holder.text(key));
-    }
-    if (holder.has("graphics")) about.emplace_back("desktop");
-    if (!holder.has("name")) about.insert(about.begin(), "not visible from here");
-    const std::string amount = holder.has("bytes") ? "holds " + format_size(held_by(&holder)) : "has the GPU open";
-    return fmt::format("pid {} ({}) {}", holder.text("pid"), fmt::join(about, ", "), amount);
+std::string Neighbours::describe(const fact::Holder& holder) {
+    std::vector<std::string_view> about{"not visible from here", holder.user, word(holder.state), word(holder.role)};
+    if (holder.name) about.front() = *holder.name;
+    if (holder.graphics) about.emplace_back("desktop");
+    std::erase(about, "");
+    const std::string amount = holder.bytes ? "holds " + format_size(*holder.bytes) : "has the GPU open";
+    return fmt::format("pid {} ({}) {}", holder.pid, fmt::join(about, ", "), amount);
 }
 
 Shortage::Shortage(const Case& problem) : neighbours(problem.failure.evidence) {
@@ -53,12 +54,12 @@ Shortage::Shortage(const Case& problem) : neighbours(problem.failure.evidence) {
     const Call& call = failure.call;
     if (failure.kind != Failure::Kind::call || call.device() == no_device) return;
 
-    const Note& nvml = problem.note("probe.nvml");
-    total = call.memory.total != 0 ? call.memory.total : nvml.number("total", static_cast<int64_t>(failure.gpu.total));
+    const fact::Nvml& nvml = problem.nvml();
+    total = call.memory.total != 0 ? call.memory.total : nvml.total.value_or(failure.gpu.total);
     if (call.memory.total != 0 && call.memory.free_after != Memory::unknown) {
         free = call.memory.free_after;
-    } else if (nvml.has("free")) {
-        free = nvml.number("free");
+    } else if (nvml.free) {
+        free = nvml.free;
     }
     const bool has_context = call.place.context != 0;
     const uint64_t context = has_context ? std::min(large_context, total / 4) : 0;

@@ -7,16 +7,16 @@ namespace cuguard {
 
 /// The other processes on a card, as far as NVML tells.
 struct Neighbours {
-    /// From the `probe.nvml` note and the `probe.nvml.holder` notes among `evidence`.
-    explicit Neighbours(std::span<const Note> evidence);
+    Neighbours(const fact::Nvml& card, std::span<const fact::Holder> listed);
+    explicit Neighbours(const Evidence& evidence) : Neighbours(or_blank(evidence.nvml), evidence.holders) {}
 
     /// Empty unless this process can be told from the others.
     std::optional<uint64_t> bytes;
     std::optional<uint64_t> own_bytes;
-    std::vector<const Note*> holders;  ///< without this process, largest first
+    std::vector<fact::Holder> holders;  ///< without this process, largest first
 
     /// "pid 812 (python, alice, stopped) holds 5000 MiB".
-    static std::string describe(const Note& holder);
+    static std::string describe(const fact::Holder& holder);
 };
 
 struct Shortage {

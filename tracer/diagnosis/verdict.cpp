@@ -59,28 +59,28 @@ Finding nothing_found(const Case& problem) {
 
     std::vector<std::string> ruled_out;
     const Shortage card(problem);
-    const Note& driver = problem.note("probe.driver");
+    const fact::Driver& driver = problem.driver();
     if (card.is_short) finding.saw("{} Who holds the rest is unknown.", card.summary(problem));
     if (card.free && !card.is_short) {
         ruled_out.push_back(
             fmt::format("a full card ({} of {} was free)", format_size(*card.free), format_size(card.total)));
     }
-    if (driver.has("version") && problem.state.failures.init_status == 0) {
+    if (driver.version && problem.state.failures.init_status == 0) {
         ruled_out.push_back(
-            fmt::format("a missing driver (it supports CUDA {})", cuda_version_text(driver.number("version"))));
+            fmt::format("a missing driver (it supports CUDA {})", cuda_version_text(driver.version.value_or(0))));
     }
-    if (driver.number("context_status", -1) == 0) ruled_out.emplace_back("an earlier kernel's error");
-    if (!problem.notes("probe.library").empty()) ruled_out.emplace_back("libraries that are missing or mixed");
+    if (driver.context_status == 0) ruled_out.emplace_back("an earlier kernel's error");
+    if (!problem.failure.evidence.libraries.empty()) ruled_out.emplace_back("libraries that are missing or mixed");
     if (!ruled_out.empty()) finding.saw("Ruled out: {}.", fmt::join(ruled_out, "; "));
 
-    for (const Note& library : problem.notes("probe.library")) {
-        if (driver.has("version") && library.number("cuda") / 10 > driver.number("version") / 10) {
+    for (const fact::Library& library : problem.failure.evidence.libraries) {
+        if (driver.version && library.cuda.value_or(0) / 10 > driver.version.value_or(0) / 10) {
             finding.saw("{} was built for CUDA {}, newer than the driver's. That usually works.",
-                        file_name(library.text("path")), cuda_version_text(library.number("cuda")));
+                        file_name(library.path), cuda_version_text(library.cuda.value_or(0)));
             break;
         }
     }
-    const auto log = split(driver.text("log"), "\n");
+    const auto log = split(driver.log, "\n");
     if (!log.empty()) finding.saw("The driver's log ends: {}", log.back());
     return finding.advise("report it with the trace, and the output of `cuguard doctor` and of nvidia-smi");
 }
@@ -101,9 +101,9 @@ void name_failure(const Case& problem, Verdict& verdict) {
     if (!problem.is_load() && (call.place.device != no_device || call.info().has(Role::device)))
         verdict.device = call.device();
 
-    const Note& process = problem.state.process.about;
+    const fact::Process& process = problem.state.process.about;
     std::string where = fmt::format("pid {}", verdict.pid);
-    if (process.has("rank")) where += fmt::format(", rank {}", process.text("rank"));
+    if (process.rank) where += fmt::format(", rank {}", *process.rank);
     if (verdict.device != no_device)
         where += fmt::format(", {}GPU {}", verdict.simulated ? "simulated " : "", verdict.device);
     if (verdict.device == no_device && verdict.simulated) where += ", simulated card";
@@ -151,7 +151,7 @@ Prospect prospect_of(const Shortage& card) {
                           : "other processes have filled the card"};
     }
     const size_t more = card.neighbours.holders.size() - 1;
-    return {card.others, printable(Neighbours::describe(*card.neighbours.holders.front())) +
+    return {card.others, printable(Neighbours::describe(card.neighbours.holders.front())) +
                              (more > 0 ? fmt::format(", and {} more hold less", more) : "")};
 }
 

@@ -1,7 +1,7 @@
 // What the driver says of a GPU. The caller finds the functions, since only it knows which driver may be asked.
 #pragma once
 
-#include "tracer/trace/events.hpp"
+#include "tracer/trace/facts.hpp"
 
 namespace cuguard {
 
@@ -13,7 +13,7 @@ struct DeviceQueries {
     int (*uuid)(uint8_t*, int);
 };
 
-/// A `device` note, or one without a topic if the driver does not know the device.
-Note describe_device(const DeviceQueries& ask, int device);
+/// Empty if the driver does not know the device.
+std::optional<fact::Device> describe_device(const DeviceQueries& ask, int device);
 
 }  // namespace cuguard

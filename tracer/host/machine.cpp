@@ -52,12 +52,13 @@ uint64_t labelled_number(const std::string& path, std::string_view label) {
     return words.end() - found > 1 ? parse_integer<uint64_t>(found[1]).value_or(0) : 0;
 }
 
-void add_limit(Note& note, std::string_view key, decltype(RLIMIT_AS) resource) {
+std::optional<uint64_t> limit_on(decltype(RLIMIT_AS) resource) {
     rlimit limit{};
-    if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) note.add(key, limit.rlim_cur);
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+    return limit.rlim_cur;
 }
 
-void add_cgroup_limit(Note& note) {
+void add_cgroup_limit(fact::Host& host) {
     const std::string groups = read_file("/proc/self/cgroup");
     for (const std::string_view line : split(groups, "\n")) {
         const bool unified = line.starts_with("0::");
@@ -72,7 +73,8 @@ void add_cgroup_limit(Note& note) {
                 // The page cache gives way, so it does not count.
                 const uint64_t cached = labelled_number(stem + "stat", unified ? "file" : "total_cache");
                 const uint64_t used = number(unified ? "current" : "usage_in_bytes").value_or(0);
-                note.add("cgroup_limit", *limit).add("cgroup_use", used - std::min(used, cached));
+                host.cgroup_limit = limit;
+                host.cgroup_use = used - std::min(used, cached);
                 return;
             }
             if (group.size() <= 1) break;
@@ -92,48 +94,46 @@ std::string cache_problem(const std::string& path, const struct stat& status, bo
 
 }  // namespace
 
-Note environment_note() {
-    Note note{"environment"};
+fact::Environment probe_environment() {
     auto names = split(recorded_variables, " ");
     for (const Framework& framework : frameworks()) {
         if (framework.preallocates()) names.push_back(framework.variable);
     }
+    fact::Environment environment;
     for (const std::string_view name : names) {
-        if (const char* value = environment_value(name)) note.add(name, std::string_view(value).substr(0, 4 * KiB));
+        const char* value = environment_value(name);
+        if (value != nullptr) environment.variables.emplace_back(name, std::string_view(value).substr(0, 4 * KiB));
     }
-    return note;
+    return environment;
 }
 
-Note probe_machine() {
-    Note note{"probe.machine"};
-    const std::string module = read_file("/sys/module/nvidia/version");
-    if (!module.empty()) note.add("kernel_module", trim(module));
+fact::Machine probe_machine() {
+    fact::Machine machine;
+    machine.kernel_module = trim(read_file("/sys/module/nvidia/version"));
     // Under WSL 2 the GPU is /dev/dxg.
-    note.add("gpu_nodes", matching("/dev/{nvidia[0-9]*,dxg}").size());
+    machine.gpu_nodes = static_cast<uint32_t>(matching("/dev/{nvidia[0-9]*,dxg}").size());
     for (const std::string& node : matching("/dev/nvidia{ctl,-uvm,[0-9]*}")) {
-        if (eaccess(node.c_str(), R_OK | W_OK) != 0 && !note.has("denied")) note.add("denied", node);
+        if (machine.denied.empty() && eaccess(node.c_str(), R_OK | W_OK) != 0) machine.denied = node;
     }
-    if (!matching("/{.dockerenv,run/.containerenv,.singularity.d}").empty() ||
-        !variable("KUBERNETES_SERVICE_HOST").empty()) {
-        note.add("container", 1);
-    }
-    return note;
+    machine.container = !matching("/{.dockerenv,run/.containerenv,.singularity.d}").empty() ||
+                        !variable("KUBERNETES_SERVICE_HOST").empty();
+    return machine;
 }
 
-Note probe_host() {
-    Note note{"probe.host"};
-    add_limit(note, "address_limit", RLIMIT_AS);
-    add_limit(note, "lock_limit", RLIMIT_MEMLOCK);
-    note.add("address_use", labelled_number("/proc/self/status", "VmSize:") * KiB);
-    note.add("available", labelled_number("/proc/meminfo", "MemAvailable:") * KiB);
-    add_cgroup_limit(note);
-    return note;
+fact::Host probe_host() {
+    fact::Host host{
+        .address_limit = limit_on(RLIMIT_AS),
+        .lock_limit = limit_on(RLIMIT_MEMLOCK),
+        .address_use = labelled_number("/proc/self/status", "VmSize:") * KiB,
+        .available = labelled_number("/proc/meminfo", "MemAvailable:") * KiB,
+    };
+    add_cgroup_limit(host);
+    return host;
 }
 
-Note probe_cache() {
-    Note note{"probe.cache"};
+fact::Cache probe_cache() {
     std::vector<std::string> steps{variable("CUDA_CACHE_PATH")};
-    if (variable("CUDA_CACHE_DISABLE") == "1" || (steps[0].empty() && variable("HOME").empty())) return note;
+    if (variable("CUDA_CACHE_DISABLE") == "1" || (steps[0].empty() && variable("HOME").empty())) return {};
     if (steps[0].empty()) steps = {variable("HOME") + "/.nv", variable("HOME") + "/.nv/ComputeCache"};
     const std::string cache = steps.back();
     steps.push_back(cache + "/index");
@@ -142,12 +142,12 @@ Note probe_cache() {
         const bool exists = stat(step.c_str(), &status) == 0;
         if (!exists && errno == ENOENT) break;
         const std::string problem = exists ? cache_problem(step, status, &step != &steps.back()) : "cannot be reached";
-        if (!problem.empty()) return note.add("path", step).add("problem", problem);
+        if (!problem.empty()) return {.path = step, .problem = problem};
     }
-    return note.add("path", cache);
+    return {.path = cache};
 }
 
-std::vector<Note> probe_copies(const std::vector<std::string>& more_directories) {
+std::vector<fact::Copy> probe_copies(const std::vector<std::string>& more_directories) {
     std::vector<std::string> directories;
     const auto add = [&](const std::vector<std::string>& paths) {
         directories.insert(directories.end(), paths.begin(), paths.end());
@@ -170,7 +170,7 @@ std::vector<Note> probe_copies(const std::vector<std::string>& more_directories)
     }
     add(matching("/{usr/lib,usr/lib64,usr/lib/wsl/lib,{usr/local,opt}/cuda*/{lib64,compat}}"));
 
-    std::vector<Note> copies;
+    std::vector<fact::Copy> copies;
     std::set<std::string> seen;
     for (const std::string& directory : directories) {
         if (!seen.insert(real_path(directory)).second) continue;
@@ -178,7 +178,7 @@ std::vector<Note> probe_copies(const std::vector<std::string>& more_directories)
         for (const std::string& name : list_directory(directory) | std::views::reverse) {
             const std::string path = fmt::format("{}/{}", directory, name);
             if (gpu_library(name) && seen.insert(real_path(path)).second && access(path.c_str(), F_OK) == 0) {
-                copies.push_back(Note{"probe.copy"}.add("path", path));
+                copies.push_back({path});
             }
         }
     }

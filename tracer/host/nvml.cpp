@@ -37,10 +37,7 @@ private:
     void* library_;
 };
 
-struct Holder {
-    std::optional<uint64_t> bytes;
-    bool graphics = false;
-};
+using fact::Holder;
 
 /// The unsuffixed queries are used because the size of the later ones' entries varies between drivers.
 std::map<pid_t, Holder> listed_holders(const Nvml& nvml, nvmlDevice_t device) {
@@ -53,6 +50,7 @@ std::map<pid_t, Holder> listed_holders(const Nvml& nvml, nvmlDevice_t device) {
         for (const auto& entry : std::span(entries).first(std::min<size_t>(count, entries.size()))) {
             // A process in several lists holds its memory once.
             Holder& holder = holders[static_cast<pid_t>(entry.pid)];
+            holder.pid = static_cast<pid_t>(entry.pid);
             holder.graphics = kind == "Graphics";
             if (entry.usedGpuMemory != static_cast<unsigned long long>(NVML_VALUE_NOT_AVAILABLE)) {
                 holder.bytes = std::max<uint64_t>(holder.bytes.value_or(0), entry.usedGpuMemory);
@@ -76,40 +74,40 @@ bool uses_a_gpu(pid_t pid, bool have_context) {
     return !have_context && read_link("/proc/self/ns/pid") == "pid:[4026531836]";
 }
 
-void identify(Note& note, pid_t pid) {
+void identify(Holder& holder) {
+    const pid_t pid = holder.pid;
     const auto status = process_status(pid);
     struct stat directory{};
     if (!status || stat(fmt::format("/proc/{}", pid).c_str(), &directory) != 0) return;
-    note.add("name", status->name).add("parent", status->parent);
+    holder.name = status->name;
+    holder.parent = status->parent;
     passwd entry{};
     passwd* user = nullptr;
     std::vector<char> buffer(16384);
     getpwuid_r(directory.st_uid, &entry, buffer.data(), buffer.size(), &user);
-    note.add("user", user != nullptr ? user->pw_name : fmt::format("user {}", directory.st_uid));
-    if (status->state == 'T' || status->state == 't') note.add("state", "stopped");
-    if (status->state == 'Z') note.add("state", "zombie");
+    holder.user = user != nullptr ? user->pw_name : fmt::format("user {}", directory.st_uid);
+    if (status->state == 'T' || status->state == 't') holder.state = Holder::State::stopped;
+    if (status->state == 'Z') holder.state = Holder::State::zombie;
     const bool related =
         (status->parent == getppid() && getpgid(pid) == getpgrp()) || pid == getppid() || status->parent == getpid();
-    if (related) note.add("role", "same job");
+    if (related) holder.role = Holder::Role::same_job;
 }
 
 struct Inquiry {
     std::string uuid;
     bool have_context;
-    std::vector<Note> notes{Note{"probe.nvml"}};
+    Occupancy found;
 
     void add_holders(const Nvml& nvml, nvmlDevice_t device, uint64_t used) {
         const auto holders = listed_holders(nvml, device);
         const bool our_namespace = holders.contains(getpid());
         uint64_t explained = 0;
-        for (const auto& [pid, holder] : holders) {
-            if (notes.size() > most_holders) break;
-            Note& note = notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", pid);
-            if (holder.bytes) note.add("bytes", *holder.bytes);
-            if (pid == getpid()) note.add("self", 1);
-            if (holder.graphics) note.add("graphics", 1);
-            if (our_namespace || uses_a_gpu(pid, have_context)) identify(note, pid);
-            if (note.has("name")) explained += holder.bytes.value_or(0);
+        for (const auto& [pid, listed] : holders) {
+            if (found.holders.size() >= most_holders) break;
+            Holder& holder = found.holders.emplace_back(listed);
+            holder.self = pid == getpid();
+            if (our_namespace || uses_a_gpu(pid, have_context)) identify(holder);
+            if (holder.name) explained += holder.bytes.value_or(0);
         }
         // NVML misses a process that only keeps the device open, such as the child of a killed job.
         unsigned minor = 0;
@@ -118,32 +116,34 @@ struct Inquiry {
         if (access(node.c_str(), F_OK) != 0) return;
         for (const std::string& name : list_directory("/proc")) {
             const auto pid = parse_integer<pid_t>(name);
-            if (!pid || *pid == getpid() || holders.contains(*pid) || notes.size() > most_holders) continue;
-            if (has_open(*pid, node)) identify(notes.emplace_back(Note{"probe.nvml.holder"}).add("pid", *pid), *pid);
+            if (!pid || *pid == getpid() || holders.contains(*pid) || found.holders.size() >= most_holders) continue;
+            if (has_open(*pid, node)) identify(found.holders.emplace_back(Holder{.pid = *pid}));
         }
     }
 
     void ask(const Nvml& nvml) {
-        Note& card = notes.front();
+        fact::Nvml& card = found.card;
         char driver[NVML_SYSTEM_DRIVER_VERSION_BUFFER_SIZE] = {};
         if (nvml.call("nvmlSystemGetDriverVersion", +driver, unsigned{sizeof driver}) == NVML_SUCCESS)
-            card.add("driver", driver);
-        if (unsigned count = 0; nvml.call("nvmlDeviceGetCount_v2", &count) == NVML_SUCCESS) card.add("gpus", count);
+            card.driver = driver;
+        if (unsigned count = 0; nvml.call("nvmlDeviceGetCount_v2", &count) == NVML_SUCCESS) card.gpus = count;
         if (uuid.empty()) return;
 
         // CUDA's ordinals are not NVML's indices, so the two are joined by UUID.
         nvmlDevice_t device = nullptr;
         if (nvml.call("nvmlDeviceGetHandleByUUID", ("GPU-" + uuid).c_str(), &device) != NVML_SUCCESS &&
             nvml.call("nvmlDeviceGetHandleByUUID", ("MIG-" + uuid).c_str(), &device) != NVML_SUCCESS) {
-            card.add("error", "NVML does not list this GPU");
+            card.error = "NVML does not list this GPU";
             return;
         }
         nvmlMemory_t memory{};
-        if (nvml.call("nvmlDeviceGetMemoryInfo", device, &memory) == NVML_SUCCESS)
-            card.add("total", memory.total).add("free", memory.free);
+        if (nvml.call("nvmlDeviceGetMemoryInfo", device, &memory) == NVML_SUCCESS) {
+            card.total = memory.total;
+            card.free = memory.free;
+        }
         if (int mode = 0; nvml.call("nvmlDeviceGetComputeMode", device, &mode) == NVML_SUCCESS)
-            card.add("compute_mode", mode);
-        if (!have_context) card.add("no_context", 1);
+            card.compute_mode = mode;
+        card.no_context = !have_context;
         add_holders(nvml, device, memory.used);
     }
 
@@ -151,8 +151,8 @@ struct Inquiry {
         const Nvml nvml;
         const int status = nvml.loaded() ? nvml.call("nvmlInit_v2") : NVML_ERROR_LIBRARY_NOT_FOUND;
         if (status != NVML_SUCCESS) {
-            notes.front().add("error", nvml.loaded() ? fmt::format("NVML did not start (error {})", status)
-                                                     : "NVML is not installed");
+            found.card.error =
+                nvml.loaded() ? fmt::format("NVML did not start (error {})", status) : "NVML is not installed";
             return;
         }
         ask(nvml);
@@ -170,9 +170,9 @@ void* inquire(void* argument) try {
 
 }  // namespace
 
-std::vector<Note> probe_nvml(const std::string& uuid, bool have_context) {
+Occupancy probe_nvml(const std::string& uuid, bool have_context) {
     static constinit std::atomic<bool> has_hung = false;
-    const auto unknown = [](const char* why) { return std::vector{Note{"probe.nvml"}.add("error", why)}; };
+    const auto unknown = [](const char* why) { return Occupancy{.card = {.error = why}}; };
     if (has_hung) return unknown("NVML did not answer");
 
     const auto inquiry = std::make_shared<Inquiry>(Inquiry{uuid, have_context});
@@ -189,7 +189,7 @@ std::vector<Note> probe_nvml(const std::string& uuid, bool have_context) {
     std::ignore = share.release();
 
     const timespec deadline{time(nullptr) + patience_seconds, 0};
-    if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0) return std::move(inquiry->notes);
+    if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0) return std::move(inquiry->found);
     pthread_detach(thread);
     has_hung = true;
     return unknown("NVML did not answer");

@@ -9,9 +9,8 @@ namespace {
 
 using Kind = Failure::Kind;
 
-/// No real process comes near these, and they bound what a damaged trace can cost.
+/// No real process comes near this, and it bounds what a damaged trace can cost.
 constexpr size_t most_kinds = 1024;
-constexpr size_t most_evidence = 1024;
 /// A thread is remembered for the sake of a call or a probe in progress, and a server may start one for each request.
 constexpr size_t most_threads = 512;
 
@@ -114,8 +113,7 @@ void Failures::recover(const Call& success) {
         const bool same_call = failure.kind != Kind::load && failure.call.id == success.id;
         if (failure.is_create()) {
             // Another handle from a cuDNN that does not support the card is no better than the first.
-            failure.recovered |=
-                same_call && (failure.evidence.empty() || !failure.evidence.front().has("unsupported"));
+            failure.recovered |= same_call && !or_blank(failure.evidence.probe).unsupported;
         } else {
             failure.recovered |= gpu_works || (same_call && effect != Effect::allocate);
         }
@@ -124,26 +122,26 @@ void Failures::recover(const Call& success) {
 }
 
 void Failures::apply(const Note& note, const Ledger& ledger) {
-    if (note.topic == "load") {
-        apply_load(note);
-    } else if (note.topic == "probe") {
-        begin_probe(note, ledger);
-    } else if (note.topic.starts_with("probe.")) {
+    if (const auto load = from_note<fact::Load>(note)) {
+        apply_load(*load, note);
+    } else if (const auto probe = from_note<fact::Probe>(note)) {
+        begin_probe(*probe, note.thread, ledger);
+    } else if (Evidence::follows_probe(note)) {
         const uint32_t probed = threads_[note.thread].probed;
-        if (probed < list.size() && list[probed].evidence.size() < most_evidence) list[probed].evidence.push_back(note);
+        if (probed < list.size()) list[probed].evidence.add(note);
     }
 }
 
-void Failures::apply_load(const Note& note) {
-    const std::string_view library = note.text("library");
+void Failures::apply_load(const fact::Load& load, const Note& note) {
+    const std::string_view library = load.library;
     Failure* failure = find_load(library);
-    if (!note.has("error")) {
+    if (!load.error) {
         // Programs try one name after another, so this was a search and no failure.
         if (failure != nullptr) failure->count = 0;
         return;
     }
-    const Call attempt{.depth = static_cast<uint8_t>(note.number("depth")),
-                       .stack = static_cast<uint32_t>(note.number("stack")),
+    const Call attempt{.depth = static_cast<uint8_t>(load.depth.value_or(0)),
+                       .stack = load.stack.value_or(0),
                        .place = {.thread = note.thread},
                        .start = note.time,
                        .end = note.time};
@@ -152,22 +150,22 @@ void Failures::apply_load(const Note& note) {
         failure = &list.emplace_back(Failure{.kind = Kind::load, .first = attempt});
     }
     // Of several names that were tried, the first is the most exact, unless a later one was found and is broken.
-    const bool found_but_broken = note.text("error").find("No such file") == std::string_view::npos;
+    const bool found_but_broken = load.error->find("No such file") == std::string_view::npos;
     if (failure->count++ == 0 || failure->recovered || found_but_broken) {
         failure->library = library;
-        failure->message = note.text("error");
+        failure->message = *load.error;
     }
     failure->call = attempt;
     failure->recovered = false;
     awaiting_recovery_ = true;
 }
 
-void Failures::begin_probe(const Note& note, const Ledger& ledger) {
-    Thread& thread = threads_[note.thread];
-    const auto id = find_call(note.text("call"));
-    const auto status = static_cast<int>(note.number("status"));
+void Failures::begin_probe(const fact::Probe& probe, uint32_t thread_id, const Ledger& ledger) {
+    Thread& thread = threads_[thread_id];
+    const auto id = find_call(probe.call);
+    const int status = probe.status.value_or(0);
     const Kind kind = status == 0 ? Kind::suspect : Kind::call;
-    Failure* failure = id ? find(kind, *id, status) : find_load(note.text("library"));
+    Failure* failure = id ? find(kind, *id, status) : find_load(probe.library);
     const bool just_happened = id && thread.last.id == *id && thread.last.status == status;
 
     if (kind == Kind::suspect && just_happened) {
@@ -177,12 +175,12 @@ void Failures::begin_probe(const Note& note, const Ledger& ledger) {
     }
     thread.probed = failure != nullptr ? static_cast<uint32_t>(failure - list.data()) : UINT32_MAX;
     if (failure == nullptr) return;
-    if (note.has("late")) {
+    if (probe.late) {
         // At exit only the card's other holders can still be asked for.
-        std::erase_if(failure->evidence, [](const Note& old) { return old.topic.starts_with("probe.nvml"); });
+        failure->evidence.forget_holders();
         return;
     }
-    failure->evidence = {note};
+    failure->evidence = {.probe = probe};
     if (just_happened && failure->call.end != thread.last.end) describe(*failure, thread.last, ledger);
 }
 

@@ -1,6 +1,7 @@
 // What went wrong in a process, one entry for each kind of failure, with what was known at the time.
 #pragma once
 
+#include "tracer/state/evidence.hpp"
 #include "tracer/state/ledger.hpp"
 
 namespace cuguard {
@@ -36,7 +37,7 @@ struct Failure {
     std::vector<Holding> holdings;
     uint32_t open_captures = 0;
 
-    std::vector<Note> evidence;
+    Evidence evidence;
 
     bool is_create() const { return kind != Kind::load && call.info().effect == Effect::create; }
     void archive(auto& io) {
@@ -79,8 +80,8 @@ private:
     void describe(Failure& failure, const Call& call, const Ledger& ledger);
     void add(const Call& call, const Ledger& ledger);
     void recover(const Call& success);
-    void apply_load(const Note& note);
-    void begin_probe(const Note& note, const Ledger& ledger);
+    void apply_load(const fact::Load& load, const Note& note);
+    void begin_probe(const fact::Probe& probe, uint32_t thread_id, const Ledger& ledger);
     Failure* find(Failure::Kind kind, CallId id, int status);
     Failure* find_load(std::string_view library);
 

@@ -43,7 +43,7 @@ std::string describe(const State& state, const NativeFrame& frame, const FrameNa
     const auto module = state.modules.find(frame.module);
     if (module == state.modules.end()) return fmt::format("{:#x}", frame.offset);
     const std::string name = namer ? namer(module->second, frame.offset) : "";
-    return name.empty() ? fmt::format("{}+{:#x}", file_name(module->second.text("path")), frame.offset) : name;
+    return name.empty() ? fmt::format("{}+{:#x}", file_name(module->second.path), frame.offset) : name;
 }
 
 std::string origin_of(const State& state, const Stack& stack, const FrameNamer& namer) {

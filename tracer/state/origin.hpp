@@ -8,8 +8,8 @@
 
 namespace cuguard {
 
-/// Names a native frame, given its `module` note. Empty if it cannot.
-using FrameNamer = std::function<std::string(const Note& module, uint64_t offset)>;
+/// Names a native frame. Empty if it cannot.
+using FrameNamer = std::function<std::string(const fact::Module& module, uint64_t offset)>;
 
 /// The framework nearest to the call, or null.
 const Framework* framework_of(const State& state, const Stack& stack);

@@ -18,25 +18,24 @@ void State::apply_other(const Event& event) {
         return;
     }
     const Note& note = event.note;
-    const auto device = static_cast<int>(note.number("device"));
-    if (note.topic == "process") {
-        process.about = note;
-    } else if (note.topic == "environment") {
-        process.environment = note;
-    } else if (note.topic == "module") {
-        modules[static_cast<uint32_t>(note.number("id"))] = note;
-    } else if (note.topic == "device") {
-        devices[device] = note;
-        ledger.gpu(device).total = note.number("total");
-    } else if (note.topic == "context-ended") {
-        ledger.end_primary_context(device);
-    } else if (note.topic == "intervention") {
-        Intervention& kind = interventions[std::string(note.text("kind"))];
-        if (kind.count++ == 0) kind.first = note;
-    } else if (note.topic == "told") {
-        ++told[std::string(note.text("cause"))];
-    } else if (note.topic == "blind-spot") {
-        if (blind_spots.size() < 16) blind_spots.push_back(note);
+    if (const auto about = from_note<fact::Process>(note)) {
+        process.about = *about;
+    } else if (const auto environment = from_note<fact::Environment>(note)) {
+        process.environment = *environment;
+    } else if (const auto module = from_note<fact::Module>(note)) {
+        modules[module->id] = *module;
+    } else if (const auto device = from_note<fact::Device>(note)) {
+        devices[device->device] = *device;
+        ledger.gpu(device->device).total = device->total;
+    } else if (const auto ended = from_note<fact::ContextEnded>(note)) {
+        ledger.end_primary_context(ended->device);
+    } else if (const auto intervention = from_note<fact::Intervention>(note)) {
+        Intervention& kind = interventions[intervention->kind];
+        if (kind.count++ == 0) kind.first = *intervention;
+    } else if (const auto verdict = from_note<fact::Told>(note)) {
+        ++told[verdict->cause];
+    } else if (const auto spot = from_note<fact::BlindSpot>(note)) {
+        if (blind_spots.size() < 16) blind_spots.push_back(*spot);
     } else {
         failures.apply(note, ledger);
     }
@@ -50,7 +49,7 @@ const Stack& State::stack(uint32_t id) const {
 
 std::string_view State::module_path(uint32_t id) const {
     const auto found = modules.find(id);
-    return found != modules.end() ? found->second.text("path") : "";
+    return found != modules.end() ? std::string_view(found->second.path) : "";
 }
 
 }  // namespace cuguard

@@ -9,14 +9,14 @@ namespace cuguard {
 
 struct Process {
     format::Header header{};
-    Note about;        ///< the `process` note
-    Note environment;  ///< the latest `environment` note
+    fact::Process about;
+    fact::Environment environment;  ///< the latest
     /// Set by whoever reads the trace from outside, if the process has gone without recording how.
     bool vanished = false;
 
     bool ended() const { return header.ending != format::Ending::none || vanished; }
     bool succeeded() const { return header.ending == format::Ending::exited && header.ending_code == 0; }
-    bool simulated() const { return about.has("simulated"); }
+    bool simulated() const { return about.simulated.has_value(); }
     std::chrono::nanoseconds duration(Ticks ticks) const {
         return std::chrono::nanoseconds(
             static_cast<int64_t>(std::min(static_cast<double>(ticks) * header.tick_ns, 9e18)));
@@ -25,9 +25,9 @@ struct Process {
     void archive(auto& io) { io(about, environment); }
 };
 
-/// One kind of thing that cuguard did: its first `intervention` note, and how many there were.
+/// One kind of thing that cuguard did: the first instance, and how many there were.
 struct Intervention {
-    Note first;
+    fact::Intervention first;
     uint64_t count = 0;
 
     void archive(auto& io) { io(first, count); }
@@ -61,11 +61,11 @@ public:
     uint64_t dropped_calls = 0;  ///< of those, how many are only in the checkpoint
     Ticks last_time = 0;
     std::map<uint32_t, Stack> stacks;
-    std::map<uint32_t, Note> modules;
-    std::map<int, Note> devices;
+    std::map<uint32_t, fact::Module> modules;
+    std::map<int, fact::Device> devices;
     std::map<std::string, Intervention> interventions;
     std::map<std::string, uint64_t> told;  ///< how often the process has printed each cause
-    std::vector<Note> blind_spots;
+    std::vector<fact::BlindSpot> blind_spots;
 
     void archive(auto& io) {
         io(process, ledger, failures, calls, last_time, stacks, modules, devices, interventions, told, blind_spots);

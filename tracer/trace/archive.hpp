@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "tracer/base/units.hpp"
+#include "tracer/trace/facts.hpp"
 #include "tracer/trace/varint.hpp"
 
 namespace cuguard {
@@ -17,6 +18,9 @@ template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 template <class T>
 concept Pair = requires(T pair) { pair.second; };
+
+template <class T>
+concept SetOfFacts = requires(T facts) { facts.notes(); };
 
 class Saver {
 public:
@@ -39,6 +43,10 @@ private:
             number(static_cast<uint64_t>(value), bytes_.size());
         } else if constexpr (Pair<T>) {
             (*this)(value.first, value.second);
+        } else if constexpr (Fact<T>) {
+            save(to_note(value));
+        } else if constexpr (SetOfFacts<T>) {
+            save(value.notes());
         } else if constexpr (std::is_same_v<T, std::string>) {
             save(value.size());
             bytes_.insert(bytes_.end(), value.begin(), value.end());
@@ -92,6 +100,14 @@ private:
         } else if constexpr (Pair<T>) {
             load(value.first);
             load(value.second);
+        } else if constexpr (Fact<T>) {
+            Note note;
+            load(note);
+            value = from_note<T>(note).value_or(T{});
+        } else if constexpr (SetOfFacts<T>) {
+            std::vector<Note> notes;
+            load(notes);
+            for (const Note& note : notes) value.add(note);
         } else if constexpr (std::is_same_v<T, std::string>) {
             const size_t size = length();
             value.assign(reinterpret_cast<const char*>(next_), size);

@@ -59,10 +59,6 @@ std::string_view Note::text(std::string_view key) const {
     return {};
 }
 
-int64_t Note::number(std::string_view key, int64_t absent) const {
-    return parse_integer<int64_t>(text(key)).value_or(absent);
-}
-
 std::string describe(Encoding encoding, uint64_t value) {
     if (encoding == Encoding::pointer) return fmt::format("{:#x}", value);
     return encoding == Encoding::integer ? std::to_string(static_cast<int32_t>(value)) : std::to_string(value);

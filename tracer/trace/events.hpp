@@ -101,7 +101,7 @@ struct Stack {
     void archive(auto& io) { io(id, native, python, thread_name); }
 };
 
-/// A fact that is not a call. docs/trace-format.md lists the topics and their keys.
+/// A fact as a trace keeps it. facts.hpp has the facts themselves.
 struct Note {
     std::string topic;
     std::vector<std::pair<std::string, std::string>> fields;
@@ -114,7 +114,6 @@ struct Note {
     bool has(std::string_view key) const;
     /// Empty if absent.
     std::string_view text(std::string_view key) const;
-    int64_t number(std::string_view key, int64_t absent = 0) const;
 
     void archive(auto& io) { io(topic, fields, time, thread); }
 };

@@ -23,7 +23,7 @@ constexpr size_t most_cached = 4 * most_stacks;
 /// A stack with its modules, numbered from 1 in order of appearance.
 struct Described {
     Stack stack;
-    std::vector<Note> modules;
+    std::vector<fact::Module> modules;
 };
 
 std::string identity(const Module& module) {
@@ -31,8 +31,8 @@ std::string identity(const Module& module) {
 }
 
 /// The `module` note of each one that has been in a stack. Only for use inside with_modules, whose lock guards it.
-std::map<std::string, Note>& unwound_modules() {
-    static auto& notes = *new std::map<std::string, Note>;
+std::map<std::string, fact::Module>& unwound_modules() {
+    static auto& notes = *new std::map<std::string, fact::Module>;
     return notes;
 }
 
@@ -72,9 +72,8 @@ Described describe(std::span<void* const> frames, bool with_python) {
             if (module != nullptr && module->is_cuguard()) continue;
             if (module != nullptr && std::ranges::count(seen, module) == 0) {
                 seen.push_back(module);
-                Note& note = unwound_modules()[identity(*module)];
-                if (note.topic.empty())
-                    note = Note{"module"}.add("path", module->path()).add("build_id", module->build_id());
+                fact::Module& note = unwound_modules()[identity(*module)];
+                if (note.path.empty()) note = {module->path(), module->build_id()};
                 result.modules.push_back(note);
             }
             const auto number = module != nullptr ? std::ranges::find(seen, module) - seen.begin() + 1 : 0;
@@ -91,10 +90,10 @@ Described describe(std::span<void* const> frames, bool with_python) {
 uint32_t enter(Recorder& recorder, Described described) {
     StackTable& table = recorder.session.stacks;
     std::vector<uint32_t> ids{0};
-    for (Note& module : described.modules) {
-        const auto [entry, added] = table.modules.try_emplace(
-            std::string(module.text("path")).append(module.text("build_id")), table.modules.size() + 1);
-        if (added) recorder.note(module.add("id", entry->second));
+    for (fact::Module& module : described.modules) {
+        const auto [entry, added] = table.modules.try_emplace(module.path + module.build_id, table.modules.size() + 1);
+        module.id = entry->second;
+        if (added) recorder.note(module);
         ids.push_back(entry->second);
     }
     Stack& stack = described.stack;
@@ -169,7 +168,7 @@ std::string current_origin(Recorder& recorder) {
     const Described described =
         describe({frames, settings.native_stacks ? native_frames(frames) : 0}, settings.python_stacks);
     State state;
-    for (const Note& module : described.modules) state.modules.emplace(state.modules.size() + 1, module);
+    for (const fact::Module& module : described.modules) state.modules.emplace(state.modules.size() + 1, module);
     return origin_of(state, described.stack);
 }
 
