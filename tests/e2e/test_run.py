@@ -1,8 +1,6 @@
 """`cuguard run` as a parent: statuses, signals and job control."""
 
 import os
-import pty
-import select
 import shlex
 import shutil
 import signal
@@ -10,7 +8,8 @@ import subprocess
 import time
 
 import pytest
-from support import BUILD, CUGUARD, DEMO, SHIM, clean_environment, cuguard, execute, words
+from support import BUILD, CUGUARD, DEMO, SHIM, cuguard, execute, words
+from terminals import Terminal
 
 WATCHED = [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGTSTP, signal.SIGHUP, signal.SIGRTMIN]
 
@@ -30,13 +29,17 @@ def count_signals():
     print("finished", flush=True)
 
 
-@pytest.fixture
-def running():
+@pytest.fixture(params=["session", "group", "member"])
+def running(request):
+    """As the leader of a session, as the leader of a group, or in a group that another process leads."""
     command = [CUGUARD, "run", "--", *words(count_signals)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as process:
-        assert process.stdout.readline() == "ready\n"
-        yield process
-        process.kill()
+    with subprocess.Popen(["env", "--block-signal", "cat"], stdin=subprocess.PIPE, process_group=0) as other:
+        group = {"session": None, "group": 0, "member": other.pid}[request.param]
+        place = {"process_group": group, "start_new_session": group is None}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **place) as process:
+            assert process.stdout.readline() == "ready\n"
+            yield process
+            process.kill()
 
 
 def children_of(pid):
@@ -44,12 +47,16 @@ def children_of(pid):
         return [int(child) for child in listing.read().split()]
 
 
+def to_its_group(pid, number):
+    os.killpg(os.getpgid(pid), number)
+
+
 def to_each_process(pid, number):
     for each in [pid, *children_of(pid)]:
         os.kill(each, number)
 
 
-@pytest.mark.parametrize("send", [os.kill, os.killpg, to_each_process])
+@pytest.mark.parametrize("send", [os.kill, to_its_group, to_each_process])
 def test_each_signal_arrives_once_however_it_is_sent(running, send):
     for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGRTMIN, signal.SIGUSR1):
         send(running.pid, number)
@@ -72,37 +79,13 @@ def test_a_job_that_is_stopped_and_continued_behind_its_back_still_ends(running)
     assert running.wait() == 0
 
 
-class Terminal:
-    """An interactive bash."""
-
-    def __init__(self):
-        self.pid, self.fd = pty.fork()
-        if self.pid == 0:
-            os.execvpe("bash", ["bash", "--norc", "-i"], clean_environment(PS1="prompt>", HISTFILE="/dev/null"))
-        self.screen = ""
-
-    def type(self, keys, *, until):
-        start = len(self.screen)
-        os.write(self.fd, keys.encode())
-        while until not in self.screen[start:]:
-            assert select.select([self.fd], [], [], 60)[0], self.screen
-            self.screen += os.read(self.fd, 4096).decode()
-
-    def close(self):
-        os.close(self.fd)
-        os.waitpid(self.pid, 0)
-
-
 def test_ctrl_c_and_ctrl_z_each_arrive_once_and_the_shell_sees_the_stop():
-    terminal = Terminal()
-    try:
+    with Terminal() as terminal:
         terminal.type(shlex.join(words([CUGUARD, "run", "--", *words(count_signals)])) + "\n", until="ready\r")
         terminal.type("\x03", until="got-2.")
         terminal.type("\x1a", until="Stopped")
         time.sleep(0.7)
         terminal.type("kill -USR2 %1; fg; echo status=$?\n", until="status=0")
-    finally:
-        terminal.close()
     assert (terminal.screen.count("got-"), terminal.screen.count(f"got-{signal.SIGTSTP}.")) == (2, 1)
     assert "finished" in terminal.screen
 

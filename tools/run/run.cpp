@@ -1,14 +1,14 @@
 #include "tools/run/run.hpp"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
+#include <algorithm>
+#include <cstdio>
 
 #include "tools/run/aftermath.hpp"
 #include "tools/run/boundary.hpp"
+#include "tools/run/ending.hpp"
 #include "tools/run/program.hpp"
 #include "tools/run/supervise.hpp"
 #include "tracer/base/log.hpp"
@@ -17,21 +17,6 @@
 #include "tracer/host/runs.hpp"
 
 namespace cuguard {
-namespace {
-
-/// Ends as the command did, so that a shell or a scheduler sees no difference.
-int end_like(int status) {
-    if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
-    const int number = WTERMSIG(status);
-    // Our core file would overwrite the command's.
-    const rlimit no_core{};
-    setrlimit(RLIMIT_CORE, &no_core);
-    signal(number, SIG_DFL);
-    deliver_to_self(number);
-    return 128 + number;  // as PID 1, which no such signal ends
-}
-
-}  // namespace
 
 [[noreturn]] void execute(const std::vector<std::string>& command) {
     std::vector<char*> arguments(command.size() + 1);
@@ -63,6 +48,7 @@ int run(const RunOptions& options) {
     if (options.exec) execute(options.command);
 
     const Outcome outcome = supervise([&] { execute(options.command); }, [&] { record_interrupt(directory); });
+    end_like_if_interrupted(outcome.status);
     try {
         explain_run(settings, directory, outcome);
         if ((settings.fix || outcome.status != 0) && !left_traces(directory)) name_boundary();

@@ -1,7 +1,6 @@
-// The command stays in our process group, so that terminals and pipelines treat it as they would without us. A signal
-// sent to the group, or to every process of the job, therefore reaches it directly, and one sent to us alone does not.
-// Nothing in a signal says which it was. So a witness, an idle process in the same group, reports what it receives,
-// and we pass on only what the witness did not get too.
+// Whoever started the job knows our pid and our process group, and takes them for the job's. So what is sent to our pid
+// is passed on to the job, what is sent to either group is passed on to the other, and we stop and end when the job
+// does. place.hpp says when there are two groups, and signal_queue.hpp how we learn whom a signal was for.
 #include "tools/run/supervise.hpp"
 
 #include <fcntl.h>
@@ -12,191 +11,280 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <csignal>
-#include <cstring>
-#include <deque>
+#include <optional>
+#include <string>
 #include <system_error>
 
+#include "tools/run/ending.hpp"
+#include "tools/run/place.hpp"
+#include "tools/run/processes.hpp"
+#include "tools/run/signal_queue.hpp"
+#include "tools/run/witness.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard {
 namespace {
 
-using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 
-/// How long after our signal the witness's may come, and how long before it.
-constexpr auto grace = 50ms;
-constexpr auto memory = 500ms;
+/// No signal tells of the job's leaving our group, nor of `fg` on a job that is running, so we look this often.
+constexpr int idle_tick_ms = 100;
+constexpr int busy_tick_ms = 5;
 
 int checked(int result, const char* what) {
     if (result < 0) throw std::system_error(errno, std::generic_category(), what);
     return result;
 }
 
-/// A process that is killed takes its job with it, as it would had it been the job.
-void die_with(pid_t parent) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(1);
-}
-
-/// A pipe must close when the command closes it, so we keep no descriptor that we inherited but stderr.
-void close_inherited_descriptors() {
-    for (const std::string& name : list_directory("/proc/self/fd")) {
-        const int fd = parse_integer<int>(name).value_or(STDERR_FILENO);
-        const bool is_simulated_card = contains(read_link("/proc/self/fd/" + name), "memfd:cuguard-card");
-        if (fd != STDERR_FILENO && fcntl(fd, F_GETFD) == 0 && !is_simulated_card) close(fd);
-    }
-}
-
-[[noreturn]] void bear_witness(int signals, int reports) {
-    // `pkill cuguard` must not look like a signal to the whole job.
-    prctl(PR_SET_NAME, "signal-witness");
-    std::memset(program_invocation_name, 0, read_file("/proc/self/cmdline", SIZE_MAX).size());
-    close(STDERR_FILENO);
-    signalfd_siginfo info{};
-    while (read(signals, &info, sizeof info) == sizeof info && write(reports, &info, sizeof info) == sizeof info) {
-    }
-    _exit(0);
-}
-
-bool is_interrupt(const signalfd_siginfo& info) { return info.ssi_signo == SIGINT || info.ssi_signo == SIGTERM; }
-
-class Relay {
+/// Blocks every signal, so that all can be read from a descriptor, and remembers what the job is to inherit.
+class BlockedSignals {
 public:
-    Relay(pid_t child, const std::function<void()>& on_interrupt) : child_(child), on_interrupt_(on_interrupt) {}
+    BlockedSignals() {
+        sigset_t all;
+        sigfillset(&all);
+        sigprocmask(SIG_SETMASK, &all, &inherited_mask_);
+        inherited_child_action_ = signal(SIGCHLD, SIG_DFL);
+        source_ = Descriptor(checked(signalfd(-1, &all, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd"));
+    }
 
-    void received(const signalfd_siginfo& info) { ours_.push_back({info, steady_clock::now()}); }
-    void witnessed(const signalfd_siginfo& info) { witnessed_.push_back({info, steady_clock::now()}); }
-    bool waiting() const { return !ours_.empty(); }
+    int source() const { return source_.get(); }
 
-    void pass_on_what_is_due() {
-        const auto now = steady_clock::now();
-        while (!ours_.empty()) {
-            std::erase_if(witnessed_, [&](const Seen& seen) { return ours_.front().time - seen.time > memory; });
-            const signalfd_siginfo& info = ours_.front().info;
-            const auto twin = std::ranges::find_if(
-                witnessed_, [&](const Seen& seen) { return seen.info.ssi_signo == info.ssi_signo; });
-            // A command that has left the group gets nothing that is sent to it.
-            const bool in_group = getpgid(child_) == getpgrp();
-            if (in_group && twin == witnessed_.end() && now - ours_.front().time < grace) return;
-            if (!in_group || twin == witnessed_.end()) pass_on(info);
-            if (is_interrupt(info)) on_interrupt_();
-            if (twin != witnessed_.end()) witnessed_.erase(twin);
-            ours_.pop_front();
-        }
+    void restore() const {
+        signal(SIGCHLD, inherited_child_action_);
+        sigprocmask(SIG_SETMASK, &inherited_mask_, nullptr);
     }
 
 private:
-    struct Seen {
-        signalfd_siginfo info;
+    sigset_t inherited_mask_{};
+    sighandler_t inherited_child_action_;
+    Descriptor source_;
+};
+
+/// A pipe must close when the command closes it, so we keep no descriptor that we inherited but stderr.
+void close_inherited_descriptors() {
+    for (const int fd : open_descriptors()) {
+        if (fd == STDERR_FILENO || fcntl(fd, F_GETFD) != 0) continue;
+        const bool is_simulated_card = contains(read_link("/proc/self/fd/" + std::to_string(fd)), "memfd:cuguard-card");
+        if (!is_simulated_card) close(fd);
+    }
+}
+
+bool is_pending(int number) {
+    sigset_t pending;
+    return sigpending(&pending) == 0 && sigismember(&pending, number) == 1;
+}
+
+class Supervisor {
+public:
+    explicit Supervisor(const std::function<void()>& on_interrupt) : on_interrupt_(on_interrupt) {}
+
+    void start_job(const std::function<void()>& execute);
+    void wait_for_job();
+    Outcome finish();
+
+private:
+    struct Stop {
+        int signal;
         steady_clock::time_point time;
     };
 
-    void pass_on(const signalfd_siginfo& info) const {
-        const auto number = static_cast<int>(info.ssi_signo);
-        if (info.ssi_code == SI_QUEUE) {
-            sigqueue(child_, number, {.sival_ptr = reinterpret_cast<void*>(info.ssi_ptr)});
-        } else {
-            kill(child_, number);
-        }
-    }
+    void wait_for_news() const;
+    void collect_news();
+    void catch_up();
+    void reap();
 
-    pid_t child_;
+    void pass_on(const Signal& signal);
+    bool grant_terminal(const Signal& signal);
+    void signal_job(const Signal& signal) const;
+
+    bool is_time_to_stop() const;
+    void stop_with_job();
+
     const std::function<void()>& on_interrupt_;
-    std::deque<Seen> ours_;
-    std::deque<Seen> witnessed_;
+    BlockedSignals signals_;
+    Place place_;
+    Witnesses witnesses_;
+    SignalQueue queue_;
+    Outcome outcome_;
+    bool ended_ = false;
+    std::optional<Stop> stop_;  ///< a stop of the job's that we have yet to join
 };
 
-/// Reaps what has ended, orphans too when we are PID 1. True once the command has. `stopped_by` follows its stops.
-bool reap(Outcome& outcome, int& stopped_by) {
+void Supervisor::start_job(const std::function<void()>& execute) {
+    const Descriptor gate(checked(eventfd(0, EFD_CLOEXEC), "eventfd"));
+    const pid_t self = getpid();
+    outcome_.pid = checked(fork(), "fork");
+    if (outcome_.pid == 0) {
+        // Killing us kills the job, as it would had we been the job.
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != self) _exit(1);
+        place_.take();
+        if (place_.job_leads()) witnesses_.start_from_job();
+        // The command must not start before the witnesses have.
+        eventfd_t open = 0;
+        eventfd_read(gate.get(), &open);
+        signals_.restore();
+        execute();
+    }
+    outcome_.process_start = process_status(outcome_.pid).value_or(ProcessStatus{}).start;
+    place_.set_job(outcome_.pid);
+    close_inherited_descriptors();
+    witnesses_.start(outcome_.pid, place_.job_leads(), queue_);
+    eventfd_write(gate.get(), 1);
+}
+
+void Supervisor::wait_for_job() {
+    while (!ended_) {
+        wait_for_news();
+        collect_news();
+        if (queue_.has_due() || is_time_to_stop()) catch_up();
+        if (ended_) return;
+
+        place_.keep_terminal();
+        if (is_time_to_stop()) stop_with_job();
+        while (queue_.has_due()) pass_on(queue_.take_oldest());
+        if (queue_.empty() && place_.follow_job()) witnesses_.restart_apart();
+    }
+}
+
+Outcome Supervisor::finish() {
+    // The signal that ended the job, such as Ctrl-C, is still owed to the rest of its pipeline.
+    place_.give_terminal_back();
+    catch_up();
+    while (!queue_.empty()) pass_on(queue_.take_oldest());
+    collect_news();
+    witnesses_.dismiss();
+    place_.rejoin_first_group();
+    return outcome_;
+}
+
+void Supervisor::wait_for_news() const {
+    pollfd sources[] = {
+        {signals_.source(), POLLIN, 0}, {witnesses_.inner_line(), POLLIN, 0}, {witnesses_.outer_line(), POLLIN, 0}};
+    const bool busy = !queue_.empty() || stop_;
+    poll(sources, std::size(sources), busy ? busy_tick_ms : idle_tick_ms);
+}
+
+void Supervisor::collect_news() {
+    witnesses_.read_reports(queue_);
+    signalfd_siginfo info{};
+    while (read(signals_.source(), &info, sizeof info) == sizeof info) {
+        const auto sender = static_cast<pid_t>(info.ssi_pid);
+        if (info.ssi_signo == SIGCHLD) {
+            reap();
+        } else if (sender != getpid() && !witnesses_.is_witness(sender)) {
+            queue_.add(info, {.self = true});
+        }
+    }
+}
+
+/// Makes sure that every copy of what has been sent so far is in the queue, and that we know how the job stands.
+void Supervisor::catch_up() {
+    witnesses_.catch_up(queue_);
+    collect_news();
+    reap();
+}
+
+/// Reaps what has ended, orphans too when we are PID 1.
+void Supervisor::reap() {
     int status = 0;
     for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
-        if (pid != outcome.pid) continue;
-        outcome.status = status;
-        stopped_by = WIFSTOPPED(status) ? WSTOPSIG(status) : 0;
-        if (WIFEXITED(status) || WIFSIGNALED(status)) return true;
+        const bool has_ended = WIFEXITED(status) || WIFSIGNALED(status);
+        if (pid != outcome_.pid) {
+            if (has_ended) witnesses_.forget(pid);
+            continue;
+        }
+        stop_.reset();
+        if (WIFSTOPPED(status)) stop_ = Stop{WSTOPSIG(status), steady_clock::now()};
+        if (has_ended) outcome_.status = status;
+        ended_ = has_ended;
+    }
+}
+
+void Supervisor::pass_on(const Signal& signal) {
+    if (grant_terminal(signal)) return;
+    const Receivers got = signal.receivers;
+    if (got.job_group && got.own_group) {
+        // It has reached everyone, unless the job has only just left the group. Then it may have been sent to our pid
+        // as well, as `timeout` does, and a request to end must not be lost.
+        const bool job_has_left = !place_.job_leads() && getpgid(outcome_.pid) != getpgrp();
+        if (job_has_left && signal.info.ssi_code != SI_KERNEL) signal_job(signal);
+    } else if (got.job_group) {
+        // A pager puts the terminal back in order before it stops, and by then we may have stopped too.
+        if (signal.number() == SIGTSTP) place_.hand_terminal_to(getpgrp());
+        kill(0, signal.number());
+    } else if (got.own_group) {
+        killpg(outcome_.pid, signal.number());
+    } else if (signal.sender() == outcome_.pid) {
+        // What the job sends to its parent is for ours.
+        if (getppid() != 0) kill(getppid(), signal.number());
+        return;
+    } else {
+        signal_job(signal);
+    }
+    if (signal.number() != SIGINT && signal.number() != SIGTERM) return;
+    outcome_.interrupted = true;
+    on_interrupt_();
+}
+
+/// A group that uses the terminal while the other of the two has it is stopped, which alone it would not have been.
+/// Gives it the terminal, lets it try again, and returns true.
+bool Supervisor::grant_terminal(const Signal& signal) {
+    const bool wants_terminal = signal.number() == SIGTTIN || signal.number() == SIGTTOU;
+    if (!wants_terminal || signal.info.ssi_code != SI_KERNEL) return false;
+    if (signal.receivers.job_group && place_.hand_terminal_to(outcome_.pid)) {
+        killpg(outcome_.pid, SIGCONT);
+        if (signal.receivers.own_group) kill(0, SIGCONT);
+        return true;
+    }
+    if (signal.receivers.own_group && place_.hand_terminal_to(getpgrp())) {
+        kill(0, SIGCONT);
+        return true;
     }
     return false;
 }
 
-}  // namespace
-
-void deliver_to_self(int number) {
-    sigset_t only;
-    sigemptyset(&only);
-    sigaddset(&only, number);
-    kill(getpid(), number);
-    sigprocmask(SIG_UNBLOCK, &only, nullptr);
-    sigprocmask(SIG_BLOCK, &only, nullptr);
+void Supervisor::signal_job(const Signal& signal) const {
+    if (ended_) return;
+    if (signal.info.ssi_code == SI_QUEUE) {
+        sigqueue(outcome_.pid, signal.number(), {.sival_ptr = reinterpret_cast<void*>(signal.info.ssi_ptr)});
+    } else {
+        kill(outcome_.pid, signal.number());
+    }
 }
 
+/// The signal that stopped the job comes first: the rest of the pipeline is owed it, or the job is owed the terminal.
+bool Supervisor::is_time_to_stop() const {
+    return stop_ && queue_.empty() && steady_clock::now() - stop_->time >= SignalQueue::grace;
+}
+
+/// The shell learns that the job has stopped only if we do.
+void Supervisor::stop_with_job() {
+    const int number = stop_->signal;
+    stop_.reset();
+    // Whoever sent SIGSTOP to the job alone will not wake us, so the witness must be able to.
+    if (number == SIGSTOP && !(witnesses_.can_wake_us() && is_stopped(outcome_.pid))) return;
+
+    witnesses_.set_stopped_with_job(true);
+    deliver_to_self(number);
+    witnesses_.set_stopped_with_job(false);
+    place_.lend_terminal_again();
+
+    // The kernel spares a group that has no shell to wake it, and would have spared the job in our place.
+    const bool spared = number != SIGSTOP && !is_pending(SIGCONT);
+    if (spared && place_.job_leads()) killpg(outcome_.pid, SIGCONT);
+}
+
+}  // namespace
+
 Outcome supervise(const std::function<void()>& execute, const std::function<void()>& on_interrupt) {
-    sigset_t all;
-    sigset_t inherited_mask;
-    sigfillset(&all);
-    sigprocmask(SIG_SETMASK, &all, &inherited_mask);
-    const auto inherited_child_action = signal(SIGCHLD, SIG_DFL);
-    const Descriptor signals(checked(signalfd(-1, &all, SFD_CLOEXEC), "signalfd"));
-    int ends[2];
-    checked(pipe2(ends, O_CLOEXEC), "pipe");
-    const Descriptor reports(ends[0]);
-    const Descriptor to_parent(ends[1]);
-
-    const Descriptor gate(checked(eventfd(0, EFD_CLOEXEC), "eventfd"));
-
-    const pid_t self = getpid();
-    Outcome outcome{.pid = checked(fork(), "fork")};
-    if (outcome.pid == 0) {
-        die_with(self);
-        // The command must not start before the witness has.
-        eventfd_t open = 0;
-        eventfd_read(gate.get(), &open);
-        signal(SIGCHLD, inherited_child_action);
-        sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
-        execute();
-    }
-    outcome.process_start = process_status(outcome.pid).value_or(ProcessStatus{}).start;
-    close_inherited_descriptors();
-    const pid_t witness = fork();
-    if (witness == 0) {
-        die_with(self);
-        bear_witness(signals.get(), to_parent.get());
-    }
-
-    eventfd_write(gate.get(), 1);
-
-    Relay relay(outcome.pid, on_interrupt);
-    bool stop_requested = false;
-    int stopped_by = 0;
-    for (bool ended = false; !ended;) {
-        pollfd sources[] = {{reports.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}};
-        const bool idle = poll(sources, 2, relay.waiting() ? 5 : -1) == 0;
-        signalfd_siginfo info{};
-        if (sources[0].revents != 0 && read(reports.get(), &info, sizeof info) == sizeof info) relay.witnessed(info);
-        if (sources[1].revents != 0 && read(signals.get(), &info, sizeof info) == sizeof info) {
-            const auto number = static_cast<int>(info.ssi_signo);
-            const auto sender = static_cast<pid_t>(info.ssi_pid);
-            if (number == SIGTSTP || number == SIGCONT) stop_requested = number == SIGTSTP;
-            if (number == SIGCHLD) ended = reap(outcome, stopped_by);
-            // What the command sends to its parent is not for itself.
-            if (number != SIGCHLD && sender != outcome.pid && sender != self) relay.received(info);
-            outcome.interrupted |= is_interrupt(info);
-        }
-        // The shell waits for us to stop too. But whoever sent SIGSTOP to the command alone will not wake us.
-        if (stopped_by != 0 && (std::exchange(stop_requested, false) || stopped_by != SIGSTOP)) {
-            deliver_to_self(stopped_by == SIGSTOP ? SIGTSTP : stopped_by);
-            stopped_by = 0;
-        }
-        // Only when all reports have been read: we may have been stopped for longer than the grace.
-        if (idle) relay.pass_on_what_is_due();
-    }
-    if (witness > 0 && waitpid(witness, nullptr, WNOHANG) == 0 && kill(witness, SIGKILL) == 0)
-        waitpid(witness, nullptr, 0);
-    return outcome;
+    Supervisor supervisor(on_interrupt);
+    supervisor.start_job(execute);
+    supervisor.wait_for_job();
+    return supervisor.finish();
 }
 
 }  // namespace cuguard

@@ -19,7 +19,4 @@ struct Outcome {
 /// SIGINT or SIGTERM has reached it. All signals are left blocked.
 Outcome supervise(const std::function<void()>& execute, const std::function<void()>& on_interrupt);
 
-/// Lets a blocked signal take its effect on this process, once.
-void deliver_to_self(int number);
-
 }  // namespace cuguard

@@ -1,0 +1,53 @@
+#include "tools/run/signal_queue.hpp"
+
+#include <algorithm>
+
+namespace cuguard {
+namespace {
+
+using std::chrono::steady_clock;
+
+/// How long a sender that goes from process to process may take to come to us.
+constexpr std::chrono::milliseconds slowest_round{500};
+
+bool overlap(Receivers a, Receivers b) {
+    return (a.self && b.self) || (a.own_group && b.own_group) || (a.job_group && b.job_group);
+}
+
+}  // namespace
+
+void SignalQueue::add(const signalfd_siginfo& info, Receivers receivers) {
+    const Signal copy{info, receivers, steady_clock::now()};
+    if (is_late_copy(copy)) return;
+    for (Signal& signal : waiting_) {
+        if (signal.number() != copy.number() || overlap(signal.receivers, receivers)) continue;
+        signal.receivers.self |= receivers.self;
+        signal.receivers.own_group |= receivers.own_group;
+        signal.receivers.job_group |= receivers.job_group;
+        return;
+    }
+    waiting_.push_back(copy);
+}
+
+bool SignalQueue::is_late_copy(const Signal& copy) {
+    while (!awaited_.empty() && copy.time - awaited_.front().time > slowest_round) awaited_.pop_front();
+    if (!copy.receivers.self) return false;
+    const auto first = std::ranges::find_if(awaited_, [&](const Signal& signal) {
+        return signal.number() == copy.number() && signal.sender() == copy.sender();
+    });
+    if (first == awaited_.end()) return false;
+    awaited_.erase(first);
+    return true;
+}
+
+bool SignalQueue::has_due() const { return !empty() && steady_clock::now() - waiting_.front().time >= grace; }
+
+Signal SignalQueue::take_oldest() {
+    const Signal signal = waiting_.front();
+    waiting_.pop_front();
+    // A round that passes us passes our own group's witness too. Without that one, it was sent to the job's group.
+    if (!signal.receivers.self && signal.receivers.own_group) awaited_.push_back(signal);
+    return signal;
+}
+
+}  // namespace cuguard
