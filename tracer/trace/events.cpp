@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "tracer/base/sizes.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
 
@@ -21,26 +22,33 @@ uint64_t channel_bytes(uint64_t format) {
     }
 }
 
+/// The bytes of one element of an array. Pitched memory is counted in bytes already.
+uint64_t element_bytes(const Call& call) {
+    const CallInfo& row = call.info();
+    if (row.has(Role::format)) return saturating::multiply(channel_bytes(call[Role::format]), call[Role::channels]);
+    if (!row.has(Role::bits)) return 1;
+    uint64_t bits = 0;
+    for (size_t channel = 0; channel < 4; ++channel)
+        bits = saturating::add(bits, call.values[row.index(Role::bits) + channel]);
+    return saturating::round_up(bits, 8) / 8;
+}
+
 }  // namespace
 
 uint64_t Call::shaped_bytes() const {
     const Call& call = *this;
-    uint64_t element = 1;
-    if (info().has(Role::format)) element = channel_bytes(call[Role::format]) * call[Role::channels];
-    if (info().has(Role::bits)) {
-        const uint64_t* bits = &values[info().index(Role::bits)];
-        element = (bits[0] + bits[1] + bits[2] + bits[3] + 7) / 8;
-    }
     const uint64_t width = std::max(call[Role::pitch], call[Role::width]);
     if (width == 0) return 0;
+    // Each level of a mipmap has half the sides of the one before, down to a single element.
+    const uint64_t levels = std::clamp<uint64_t>(call[Role::levels], 1, 64);
     uint64_t elements = 0;
-    for (uint64_t level = 0; level < std::clamp<uint64_t>(call[Role::levels], 1, 64); ++level) {
+    for (uint64_t level = 0; level < levels; ++level) {
         const auto side = [&](uint64_t length) { return std::max<uint64_t>(length >> level, 1); };
-        const uint64_t here = side(width) * side(call[Role::height]) * side(call[Role::depth]);
-        elements += here;
+        const uint64_t here = saturating::multiply(side(width), side(call[Role::height]), side(call[Role::depth]));
+        elements = saturating::add(elements, here);
         if (here == 1) break;
     }
-    return elements * element;
+    return saturating::multiply(elements, element_bytes(call));
 }
 
 Note& Note::add(std::string_view key, std::string_view value) {
