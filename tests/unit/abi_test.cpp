@@ -91,6 +91,63 @@ TEST_CASE("structures' members are read from where the headers put them") {
           Values{1, 0, 1, 2});
 }
 
+static_assert(cuda_status::invalid_value == CUDA_ERROR_INVALID_VALUE);
+static_assert(cuda_status::out_of_memory == CUDA_ERROR_OUT_OF_MEMORY);
+static_assert(cuda_status::not_initialised == CUDA_ERROR_NOT_INITIALIZED);
+static_assert(cuda_status::shutting_down == CUDA_ERROR_DEINITIALIZED);
+static_assert(cuda_status::stub_library == CUDA_ERROR_STUB_LIBRARY);
+static_assert(cuda_status::driver_too_old == cudaErrorInsufficientDriver);
+static_assert(cuda_status::device_unavailable == CUDA_ERROR_DEVICE_UNAVAILABLE);
+static_assert(cuda_status::no_device == CUDA_ERROR_NO_DEVICE);
+static_assert(cuda_status::no_binary_for_gpu == CUDA_ERROR_NO_BINARY_FOR_GPU);
+static_assert(cuda_status::system_not_ready == CUDA_ERROR_SYSTEM_NOT_READY);
+static_assert(cuda_status::driver_mismatch == CUDA_ERROR_SYSTEM_DRIVER_MISMATCH);
+static_assert(cuda_status::compat_unsupported == CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE);
+static_assert(cuda_status::capture_unsupported == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+static_assert(cuda_status::capture_invalidated == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+static_assert(cuda_status::capture_unjoined == CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
+static_assert(cuda_status::capture_wrong_thread == CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
+static_assert(cuda_status::unknown == CUDA_ERROR_UNKNOWN);
+
+static_assert(cudnn9_status::not_initialised == CUDNN_STATUS_NOT_INITIALIZED);
+static_assert(cudnn9_status::version_mismatch == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH);
+static_assert(cudnn9_status::sublibrary_loading_failed == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED);
+static_assert(cudnn9_status::incompatible_driver == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER);
+static_assert(cudnn9_status::arch_mismatch == CUDNN_STATUS_NOT_SUPPORTED_ARCH_MISMATCH);
+static_assert(cudnn9_status::sublibrary_unavailable == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE);
+static_assert(cudnn9_status::internal_error == CUDNN_STATUS_INTERNAL_ERROR);
+static_assert(cudnn9_status::host_allocation_failed == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED);
+static_assert(cudnn9_status::device_allocation_failed == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+static_assert(cudnn9_status::driver_failed == CUDNN_STATUS_EXECUTION_FAILED_CUDA_DRIVER);
+static_assert(cudnn9_status::cublas_failed == CUDNN_STATUS_EXECUTION_FAILED_CUBLAS);
+static_assert(cudnn9_status::runtime_failed == CUDNN_STATUS_EXECUTION_FAILED_CUDART);
+
+static_assert(cublas_status::not_initialised == CUBLAS_STATUS_NOT_INITIALIZED);
+static_assert(cublas_status::alloc_failed == CUBLAS_STATUS_ALLOC_FAILED);
+static_assert(cublas_status::arch_mismatch == CUBLAS_STATUS_ARCH_MISMATCH);
+static_assert(cublas_status::internal_error == CUBLAS_STATUS_INTERNAL_ERROR);
+
+static_assert(cusolver_status::not_initialised == CUSOLVER_STATUS_NOT_INITIALIZED);
+static_assert(cusolver_status::alloc_failed == CUSOLVER_STATUS_ALLOC_FAILED);
+static_assert(cusolver_status::arch_mismatch == CUSOLVER_STATUS_ARCH_MISMATCH);
+static_assert(cusolver_status::internal_error == CUSOLVER_STATUS_INTERNAL_ERROR);
+
+static_assert(cusolver_status::not_initialised == CUSPARSE_STATUS_NOT_INITIALIZED);
+static_assert(cusolver_status::alloc_failed == CUSPARSE_STATUS_ALLOC_FAILED);
+static_assert(cusolver_status::arch_mismatch == CUSPARSE_STATUS_ARCH_MISMATCH);
+static_assert(cusolver_status::internal_error == CUSPARSE_STATUS_INTERNAL_ERROR);
+
+static_assert(cufft_status::alloc_failed == CUFFT_ALLOC_FAILED);
+static_assert(cufft_status::internal_error == CUFFT_INTERNAL_ERROR);
+static_assert(cufft_status::setup_failed == CUFFT_SETUP_FAILED);
+
+static_assert(curand_status::not_initialised == CURAND_STATUS_NOT_INITIALIZED);
+static_assert(curand_status::allocation_failed == CURAND_STATUS_ALLOCATION_FAILED);
+static_assert(curand_status::initialisation_failed == CURAND_STATUS_INITIALIZATION_FAILED);
+static_assert(curand_status::internal_error == CURAND_STATUS_INTERNAL_ERROR);
+
+static_assert(nccl_status::unhandled_cuda_error == ncclUnhandledCudaError);
+
 TEST_CASE("statuses mean what the headers say") {
     CHECK(means_out_of_memory(Api::driver, CUDA_ERROR_OUT_OF_MEMORY));
     CHECK(means_out_of_memory(Api::runtime, cudaErrorMemoryAllocation));

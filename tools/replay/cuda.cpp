@@ -3,8 +3,8 @@
 #include <dlfcn.h>
 #include <fmt/format.h>
 
-#include "tracer/base/text.hpp"
 #include "tracer/base/units.hpp"
+#include "tracer/calls/libraries.hpp"
 
 namespace cuguard::replaying {
 namespace {
@@ -63,24 +63,12 @@ constexpr int (*steps[])(void*, uint64_t*) = {
 #include "tracer/calls/calls.def"
 };
 
-/// Each library's soname versions under CUDA 10, 11, 12 and 13, by Api.
-constexpr std::string_view versions[api_count][4] = {
-    {"1", "1", "1", "1"},          {"10.2 10.1 10.0", "11.0", "12", "13"},
-    {"8 7", "8 9", "9 8", "9"},    {"10 10.0", "11", "12", "13"},
-    {"10", "11", "12", "13"},      {"10 10.0", "11 10", "11", "12"},
-    {"10 10.0", "11", "12", "12"}, {"10 10.0", "10", "11", "12"},
-    {"10 10.0", "10", "10", "10"}, {"2", "2", "2", "2"},
-};
-
 /// The newest that the driver can run.
 void* open_library(Api api) {
-    int driver = 10000;
-    if (api != Api::driver) driver_call("cuDriverGetVersion", &driver);
-    for (int major = std::clamp(driver / 1000, 10, 13); major >= 10; --major) {
-        for (const std::string_view version : split(versions[static_cast<size_t>(api)][major - 10], " ")) {
-            const std::string name = fmt::format("{}.so.{}", library_stem(api), version);
-            if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
-        }
+    int driver_version = 0;
+    if (api != Api::driver) driver_call("cuDriverGetVersion", &driver_version);
+    for (const std::string& name : sonames(api, std::max(cuda_major(driver_version), oldest_cuda))) {
+        if (void* library = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL)) return library;
     }
     throw InputError(fmt::format("the replay needs {} ({}.so), which is not on the loader's path", display_name(api),
                                  library_stem(api)));
@@ -110,13 +98,6 @@ void invoke(Call& call) {
         }
     }
     call.status = steps[static_cast<size_t>(call.id)](function, call.values.data());
-}
-
-CallId counterpart(CallId id) {
-    const auto* found = std::find_if(&info(id), std::end(call_table), [&](const CallInfo& row) {
-        return row.api == info(id).api && (row.effect == Effect::free || row.effect == Effect::destroy);
-    });
-    return static_cast<CallId>(found - call_table);
 }
 
 }  // namespace cuguard::replaying

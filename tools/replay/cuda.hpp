@@ -17,9 +17,6 @@ int driver_call(const char* name, Arguments... arguments) {
 /// Makes the call, and fills in its status and outputs. An opaque argument points to zeroes, and its count is 0.
 void invoke(Call& call);
 
-/// The row that undoes an allocation or a create: the table lists it after those that it serves.
-CallId counterpart(CallId id);
-
 /// Sets a field, if the call has it.
 inline void set(Call& call, Role role, uint64_t value) {
     if (call.info().has(role)) call.values[call.info().index(role)] = value;

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tools/replay/counterpart.hpp"
 #include "tools/replay/cuda.hpp"
 
 namespace cuguard::replaying {
@@ -149,8 +150,7 @@ std::optional<Call> Stage::allocate(Call call) {
     Objects& objects = table(call.info());
     if (const auto old = objects.find(call[Role::object]); old != objects.end() && call.status == 0) {
         // Another thread's free let go of this address, but had yet to return.
-        Call free{.id = counterpart(old->second.made_by)};
-        discard(old->second, free);
+        discard(old->second);
         overtaken_.emplace(std::pair(&objects, old->first), call.end);
         objects.erase(call[Role::object]);
     }
@@ -184,8 +184,7 @@ void Stage::adopt(const Call& recorded, const Call& made) {
 }
 
 void Stage::undo(const Call& made) {
-    Call free{.id = counterpart(made.id)};
-    discard({.value = made[Role::object], .bytes = made[Role::bytes], .made_by = made.id}, free);
+    discard({.value = made[Role::object], .bytes = made[Role::bytes], .made_by = made.id});
 }
 
 bool Stage::was_overtaken(const Call& recorded) {
@@ -207,6 +206,13 @@ void Stage::discard(const Object& object, Call& call) {
     if (registers(info(object.made_by))) munmap(reinterpret_cast<void*>(object.value), object.bytes);
 }
 
+void Stage::discard(const Object& object) {
+    const std::optional<CallId> id = counterpart(object.made_by);
+    if (!id) return;
+    Call call{.id = *id};
+    discard(object, call);
+}
+
 std::optional<Call> Stage::release(Call call) {
     const CallInfo& row = call.info();
     if (call[Role::object] == 0 && row.effect == Effect::free) {
@@ -226,7 +232,7 @@ std::optional<Call> Stage::release(Call call) {
     const CallId made_by = entry->second.made_by;
     if (objects != &table(row) || (row.effect == Effect::free && row.space == Space::array) ||
         (row.effect == Effect::destroy && row.api != Api::nccl)) {
-        call.id = counterpart(made_by);
+        call.id = counterpart(made_by).value_or(call.id);
     }
     discard(entry->second, call);
     if (--entry.value().references == 0) objects->erase(recorded);

@@ -50,6 +50,8 @@ private:
     std::optional<Call> allocate(Call call);
     std::optional<Call> release(Call call);
     void discard(const Object& object, Call& call);
+    /// With whichever call undoes the one that made it.
+    void discard(const Object& object);
     std::optional<Call> map(Call call);
     std::optional<Call> unmap(Call call);
     std::optional<Call> retain(Call call);

@@ -9,9 +9,8 @@
 namespace cuguard {
 namespace {
 
-constexpr std::string_view stems =
-    "libcuda libcudart libcudnn libcublas libcublasLt libcusolver libcusparse libcufft libcurand libnccl libnvrtc "
-    "libnvJitLink";
+/// GPU work needs these compilers too, although none of their calls is hooked.
+constexpr std::string_view compiler_stems = "libnvrtc libnvJitLink";
 
 // CUDA Toolkit release notes, "CUDA Toolkit and minimum required driver version for minor version compatibility".
 constexpr std::pair<int, std::string_view> least_drivers[] = {
@@ -24,10 +23,35 @@ constexpr CapabilityFloor floors[] = {
     {"libcublas", "13", 75},   {"libcudart", "12", 50},  {"libcudart", "13", 75},
 };
 
+const ApiInfo* api_with_stem(std::string_view stem) {
+    for (size_t i = 0; i < api_count; ++i) {
+        const ApiInfo& api = info(static_cast<Api>(i));
+        if (stem == api.stem) return &api;
+    }
+    return nullptr;
+}
+
+bool is_gpu_stem(std::string_view stem) {
+    return api_with_stem(stem) != nullptr || stem.starts_with("libcudnn_") || is_one_of(stem, compiler_stems);
+}
+
 }  // namespace
 
 std::string_view LibraryName::family() const {
-    return stem == "libcublasLt" ? "libcublas" : stem.substr(0, stem.find('_'));
+    if (is(Api::cublaslt)) return library_stem(Api::cublas);
+    return stem.substr(0, stem.find('_'));
+}
+
+std::string LibraryName::with_major() const {
+    if (version.empty()) return fmt::format("{}.so", stem);
+    return fmt::format("{}.so.{}", stem, major());
+}
+
+std::optional<int> LibraryName::built_for_cuda() const {
+    const ApiInfo* api = api_with_stem(stem);
+    const std::optional<uint16_t> number = parse_integer<uint16_t>(major());
+    if (api == nullptr || !api->follows_cuda || !number) return std::nullopt;
+    return *number * 1000;
 }
 
 std::optional<LibraryName> gpu_library(std::string_view path) {
@@ -38,9 +62,13 @@ std::optional<LibraryName> gpu_library(std::string_view path) {
     // A dash starts a wheel's hash, but also the names of plugins such as libnccl-net.so.
     const bool plugin =
         name.substr(stem.size(), suffix - stem.size()).find_first_not_of("-0123456789abcdef") != name.npos;
-    if (plugin || !(stem.starts_with("libcudnn_") || is_one_of(stem, stems))) return std::nullopt;
+    if (plugin || !is_gpu_stem(stem)) return std::nullopt;
     return LibraryName{stem, name.substr(std::min(suffix + 4, name.size()))};
 }
+
+LibraryName library_name(std::string_view path) { return gpu_library(path).value_or(LibraryName{}); }
+
+bool is_driver_library(std::string_view path) { return library_name(path).is(Api::driver); }
 
 std::string_view gpu_library_in(std::string_view message) {
     for (const std::string_view word : split(message, " :,`'()")) {
@@ -61,9 +89,11 @@ std::string cudnn_version_text(int64_t version) {
     return fmt::format("{}.{}.{}", version / major_unit, version % major_unit / 100, version % 100);
 }
 
-std::string_view least_driver(int64_t cuda_major) {
+std::string capability_text(int capability) { return fmt::format("{}.{}", capability / 10, capability % 10); }
+
+std::string_view least_driver(int64_t cuda) {
     for (const auto& [major, driver] : least_drivers) {
-        if (major == cuda_major) return driver;
+        if (major == cuda) return driver;
     }
     return {};
 }

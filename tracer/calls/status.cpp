@@ -42,45 +42,34 @@ std::string status_name(Api api, int status) {
     return "status " + std::to_string(status);
 }
 
-int not_initialised_status(Api api) {
-    switch (api) {
-        case Api::driver:
-        case Api::runtime: return cuda_status::not_initialised;
-        case Api::cudnn: return 1001;
-        case Api::cufft: return 7;
-        case Api::curand: return 101;
-        default: return 1;
-    }
-}
+int not_initialised_status(Api api) { return info(api).not_initialised; }
 
-bool means_out_of_memory(Api api, int status) {
-    switch (api) {
-        case Api::cudnn: return among(status, {2, 4004});
-        case Api::cublas:
-        case Api::cublaslt: return status == 3;
-        case Api::curand: return status == 102;
-        case Api::nccl: return false;
-        default: return status == 2;
-    }
-}
+bool means_out_of_memory(Api api, int status) { return info(api).out_of_memory.contains(status); }
 
 bool may_mean_out_of_memory(Api api, int status) {
-    if (means_out_of_memory(api, status)) return true;
-    switch (api) {
-        case Api::cudnn: return among(status, {1, 4, 1001, 4000, 5001, 5002, 5003});
-        case Api::cublas:
-        case Api::cublaslt: return among(status, {1, 14});
-        case Api::cusolver:
-        case Api::cusparse: return among(status, {1, 7});
-        case Api::cufft: return among(status, {5, 7});
-        case Api::curand: return among(status, {203, 999});
-        case Api::nccl: return status == 1;
-        default: return false;
-    }
+    return means_out_of_memory(api, status) || info(api).may_be_memory.contains(status);
 }
 
 bool is_sticky(int status) {
-    return among(status, {214, 226, 700, 702, 710, 721, 810, 911}) || (status >= 714 && status <= 719);
+    // cuda.h says of each but the first that the process must be started again.
+    switch (status) {
+        case 214:  // ECC_UNCORRECTABLE
+        case 226:  // CONTAINED
+        case 700:  // ILLEGAL_ADDRESS
+        case 702:  // LAUNCH_TIMEOUT
+        case 710:  // ASSERT
+        case 714:  // HARDWARE_STACK_ERROR
+        case 715:  // ILLEGAL_INSTRUCTION
+        case 716:  // MISALIGNED_ADDRESS
+        case 717:  // INVALID_ADDRESS_SPACE
+        case 718:  // INVALID_PC
+        case 719:  // LAUNCH_FAILED
+        case 721:  // TENSOR_MEMORY_LEAK
+        case 810:  // MPS_CLIENT_TERMINATED
+        case 911:  // EXTERNAL_DEVICE
+            return true;
+        default: return false;
+    }
 }
 
 bool is_start_up_error(int status) {

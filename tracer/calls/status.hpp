@@ -1,4 +1,4 @@
-// What each API's status codes are called and what they can mean.
+// Questions about a status code. apis.hpp has the codes.
 #pragma once
 
 #include <string>
@@ -6,22 +6,6 @@
 #include "tracer/calls/table.hpp"
 
 namespace cuguard {
-
-/// Codes that the driver and, since CUDA 10.1, the runtime share.
-namespace cuda_status {
-constexpr int out_of_memory = 2;
-constexpr int not_initialised = 3;
-constexpr int shutting_down = 4;
-constexpr int stub_library = 34;
-constexpr int driver_too_old = 35;
-constexpr int device_unavailable = 46;
-constexpr int no_device = 100;
-constexpr int no_binary_for_gpu = 209;
-constexpr int system_not_ready = 802;
-constexpr int driver_mismatch = 803;
-constexpr int compat_unsupported = 804;
-constexpr int unknown = 999;
-}  // namespace cuda_status
 
 /// The header's name for a status, or its number.
 std::string status_name(Api api, int status);
@@ -39,8 +23,12 @@ bool is_sticky(int status);
 /// Whether a driver or runtime status says that CUDA could not start.
 bool is_start_up_error(int status);
 /// Whether a driver or runtime status comes from a stream capture.
-inline bool is_capture_error(int status) { return status >= 900 && status <= 908; }
+inline bool is_capture_error(int status) {
+    return status >= cuda_status::capture_unsupported && status <= cuda_status::capture_wrong_thread;
+}
 /// Whether cuStreamEndCapture ended a capture with this status, as it does for one that was spoilt.
-inline bool ends_capture(int status) { return status == 0 || status == 901 || status == 904; }
+inline bool ends_capture(int status) {
+    return status == 0 || status == cuda_status::capture_invalidated || status == cuda_status::capture_unjoined;
+}
 
 }  // namespace cuguard

@@ -4,12 +4,10 @@
 #include <optional>
 #include <span>
 
+#include "tracer/calls/apis.hpp"
 #include "tracer/calls/signature.hpp"
 
 namespace cuguard {
-
-enum class Api : uint8_t { driver, runtime, cudnn, cublas, cublaslt, cusolver, cusparse, cufft, curand, nccl };
-constexpr size_t api_count = static_cast<size_t>(Api::nccl) + 1;
 
 enum class Effect : uint8_t {
     other,
@@ -116,10 +114,5 @@ inline constexpr CallInfo call_table[] = {
 constexpr const CallInfo& info(CallId id) { return call_table[static_cast<size_t>(id)]; }
 
 std::optional<CallId> find_call(std::string_view name);
-
-/// "cuDNN".
-std::string_view display_name(Api api);
-/// "libcudnn".
-std::string_view library_stem(Api api);
 
 }  // namespace cuguard

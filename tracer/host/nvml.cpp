@@ -14,6 +14,7 @@
 
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
+#include "tracer/calls/libraries.hpp"
 #include "tracer/host/machine.hpp"
 
 namespace cuguard {
@@ -69,7 +70,8 @@ bool has_open(pid_t pid, std::string_view node) {
 /// Whether the local process with this pid can be the one that NVML means.
 bool uses_a_gpu(pid_t pid, bool have_context) {
     const std::string maps = read_file(fmt::format("/proc/{}/maps", pid), 16 << 20);
-    if (!maps.empty()) return contains(maps, "/libcuda.so") || contains(maps, "/dev/nvidia");
+    if (!maps.empty())
+        return contains(maps, "/dev/nvidia") || std::ranges::any_of(split(maps, "\n"), is_driver_library);
     // Another user's cannot be looked into. Pids are right if this is the kernel's first pid namespace.
     return !have_context && read_link("/proc/self/ns/pid") == "pid:[4026531836]";
 }
