@@ -65,6 +65,30 @@ def test_request_too_large_is_told_at_exit_with_bare_preload(guard):
     assert "asked for 8000 MiB at once" in guard.preloaded([exits, 100, 8000]).verdict("request-too-large")
 
 
+def asks_for_less_than_nothing(route):
+    runtime = open_runtime()
+    size = -4096
+    status = {
+        "plain": lambda: runtime.cudaMalloc(out(), size),
+        "driver": lambda: open_driver().cuMemAlloc_v2(out(), size),
+        "managed": lambda: runtime.cudaMallocManaged(out(), size, 1),
+        "pooled": lambda: runtime.cudaMallocAsync(out(), size, 0),
+        "pinned": lambda: runtime.cudaMallocHost(out(), size),
+        "chunk": lambda: open_driver().cuMemCreate(out(), -2 * MiB, ints(1, 0, 1, 0), 0),
+        "pitched": lambda: runtime.cudaMallocPitch(out(), out(), size, size),
+        "pitched, wrapping to 0": lambda: runtime.cudaMallocPitch(out(), out(), 1 << 32, 1 << 32),
+    }[route]()
+    sys.exit(status != 0)
+
+
+@pytest.mark.parametrize(
+    "route", ["plain", "driver", "managed", "pooled", "pinned", "chunk", "pitched", "pitched, wrapping to 0"]
+)
+@pytest.mark.parametrize("flags", ["", "--fix", "--limit 1G"])
+def test_a_size_that_went_negative(guard, route, flags):
+    assert "gone negative" in guard.run([asks_for_less_than_nothing, route], flags).verdict("request-too-large")
+
+
 def test_the_last_allocation_is_the_one_that_is_explained(guard):
     assert "asked for 2001 MiB" in guard.run([exits, 9000, 2000, 2000, 3000, 2001]).verdict("card-filled")
 

@@ -2,14 +2,12 @@
 
 #include "tracer/base/text.hpp"
 #include "tracer/diagnosis/shortage.hpp"
+#include "tracer/diagnosis/thresholds.hpp"
 
 namespace cuguard {
 namespace {
 
 using Kind = Part::Kind;
-
-/// NVML is asked after the failure, at worst at exit. Its figures describe the failure only if little has changed.
-constexpr uint64_t most_drift = 16 * MiB;
 
 /// A handle's cost includes the allocations inside its create, so only what those exceed it by is counted again.
 std::vector<Share> shares_of(const State& state, std::span<const Holding> holdings) {
@@ -89,7 +87,7 @@ void add_rest(Breakdown& breakdown, uint64_t used, bool pools, std::optional<std
 std::optional<std::pair<uint64_t, uint64_t>> nvml_figures(const Case& problem, const Shortage& card) {
     const fact::Nvml& nvml = problem.nvml();
     const uint64_t drift = nvml.free.value_or(0) - *card.free;
-    if (!card.neighbours.bytes || std::min(drift, -drift) > most_drift) return std::nullopt;
+    if (!card.neighbours.bytes || std::min(drift, -drift) > threshold::most_drift) return std::nullopt;
     if (card.neighbours.own_bytes) return {{*card.neighbours.own_bytes, *card.neighbours.bytes}};
     if (nvml.no_context) return {{0, *card.neighbours.bytes}};
     return std::nullopt;
@@ -116,9 +114,15 @@ std::optional<Breakdown> at_failure(const State& state, const Failure& failure) 
 }  // namespace
 
 std::string_view Part::kind_name() const {
-    constexpr std::string_view names[] = {"allocations",        "handles",    "context", "others",
-                                          "context-and-others", "unexplained"};
-    return names[static_cast<size_t>(kind)];
+    switch (kind) {
+        case Kind::allocations: return "allocations";
+        case Kind::handles: return "handles";
+        case Kind::context: return "context";
+        case Kind::others: return "others";
+        case Kind::context_and_others: return "context-and-others";
+        case Kind::unexplained: break;
+    }
+    return "unexplained";
 }
 
 Breakdown at_peak(const State& state, int device) {

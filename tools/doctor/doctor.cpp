@@ -8,6 +8,7 @@
 #include "tools/common/launch.hpp"
 #include "tools/doctor/findings.hpp"
 #include "tracer/base/text.hpp"
+#include "tracer/diagnosis/neighbours.hpp"
 #include "tracer/host/machine.hpp"
 
 namespace cuguard {
@@ -31,6 +32,17 @@ std::string interpreter(std::string path) {
     return std::filesystem::exists(inside, ignored) ? inside : path;
 }
 
+/// For trial.py: {"libcudnn": {"13": ["libcudnn.so.9"], ...}, ...}, newest first.
+std::string sonames_by_cuda() {
+    Json table;
+    for (const Api api : {Api::driver, Api::runtime, Api::cublas, Api::cudnn}) {
+        Json& names = table[std::string(library_stem(api))];
+        for (int cuda = newest_cuda; cuda >= oldest_cuda; --cuda)
+            names[std::to_string(cuda)] = sonames(api, cuda, cuda);
+    }
+    return table.dump();
+}
+
 /// The user's prevention settings stay, so `cuguard run --fix -- cuguard doctor` shows what --fix would do.
 void prepare_trials(const Examination& examination, const std::string& directory) {
     export_settings({{"CUGUARD_DISABLE", "0"}, {"CUGUARD_LOG", "off"}, {"CUGUARD_STACKS", "none"}});
@@ -39,6 +51,7 @@ void prepare_trials(const Examination& examination, const std::string& directory
         setenv(place, directory.c_str(), 1);
     // A cache that is unusable stays as it is, since it may be the trouble.
     if (examination.cache.problem.empty()) setenv("CUDA_CACHE_PATH", (directory + "/jit-cache").c_str(), 1);
+    setenv("DOCTOR_SONAMES", sonames_by_cuda().c_str(), 1);
     setenv("PYTHONDONTWRITEBYTECODE", "1", 1);
     // With these, no framework looks for a cloud's metadata server.
     setenv("NO_GCE_CHECK", "true", 1);
@@ -49,14 +62,7 @@ bool may_have_other_jobs(const Trial& machine) {
     const std::vector<TriedGpu> gpus = machine.gpus();
     if (gpus.empty()) return false;
     const auto& [card, holders] = gpus.front().occupancy;
-    auto unexplained = static_cast<int64_t>(card.total.value_or(0) - card.free.value_or(0));
-    for (const fact::Holder& holder : holders) {
-        if (holder.self) continue;
-        if (!holder.graphics) return true;
-        unexplained -= static_cast<int64_t>(holder.bytes.value_or(0));
-    }
-    // NVML does not list the processes of other containers. The driver keeps some hundreds of MiB for itself.
-    return !card.error.empty() || std::cmp_greater(unexplained, GiB);
+    return why_not_idle(card, holders).has_value();
 }
 
 void try_frameworks(Workshop& workshop, const std::string& python, const std::string& script,

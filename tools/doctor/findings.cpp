@@ -9,7 +9,9 @@
 #include "tracer/base/text.hpp"
 #include "tracer/calls/frameworks.hpp"
 #include "tracer/calls/libraries.hpp"
-#include "tracer/diagnosis/shortage.hpp"
+#include "tracer/diagnosis/neighbours.hpp"
+#include "tracer/diagnosis/provenance.hpp"
+#include "tracer/diagnosis/verdict.hpp"
 #include "tracer/host/machine.hpp"
 
 namespace cuguard {
@@ -20,19 +22,20 @@ void add_note(Json& notes, const std::string& saw, const std::string& fix) {
     if (std::ranges::count(notes, note) == 0) notes.push_back(note);
 }
 
-/// What put a library where it is.
-std::string_view source_of(const std::string& path) {
-    const std::string directory(directory_of(path));
-    if (contains(path, "/cuguard/sim/")) return "simulated";
-    if (contains(path, "-packages/")) return "pip";
-    for (std::string_view parent = directory; parent.size() > 1; parent = directory_of(parent)) {
-        if (access(fmt::format("{}/conda-meta", parent).c_str(), F_OK) == 0) return "conda";
+bool is_in_conda_environment(std::string_view path) {
+    for (std::string_view parent = directory_of(path); parent.size() > 1; parent = directory_of(parent)) {
+        if (access(fmt::format("{}/conda-meta", parent).c_str(), F_OK) == 0) return true;
     }
-    const char* search_path = environment_value("LD_LIBRARY_PATH");
-    for (const std::string_view entry : split(search_path != nullptr ? search_path : "", ":;")) {
-        if (real_path(std::string(entry)) == directory) return "LD_LIBRARY_PATH";
+    return false;
+}
+
+/// `path` has its links resolved, so those of LD_LIBRARY_PATH are resolved too.
+Provenance provenance_of(const std::string& path, const Examination& examination) {
+    std::string library_path;
+    for (const std::string_view entry : split(examination.environment.value("LD_LIBRARY_PATH"), ":;")) {
+        library_path += real_path(std::string(entry)) + ":";
     }
-    return "system";
+    return {path, library_path, is_in_conda_environment(path)};
 }
 
 std::set<std::string> loaded_by(const Trial& trial) {
@@ -49,7 +52,8 @@ Json libraries_json(const Examination& examination) {
     for (const auto& [name, trial] : examination.trials) {
         for (const std::string& path : loaded_by(trial)) {
             users[path].push_back(name);
-            if (source_of(path) != "simulated") directories.emplace_back(directory_of(path));
+            if (provenance_of(path, examination).installer != Provenance::Installer::simulated_card)
+                directories.emplace_back(directory_of(path));
         }
     }
     for (const trial_fact::Directory& directory : examination.python.all<trial_fact::Directory>())
@@ -60,9 +64,9 @@ Json libraries_json(const Examination& examination) {
     }
     Json libraries = Json::array();
     for (const auto& [path, loaders] : users) {
-        libraries.push_back({{"name", gpu_library(path).value_or(LibraryName{}).stem},
+        libraries.push_back({{"name", library_name(path).stem},
                              {"path", path},
-                             {"source", source_of(path)},
+                             {"source", provenance_of(path, examination).source()},
                              {"loaded_by", loaders}});
     }
     return libraries;
@@ -72,8 +76,8 @@ Json libraries_json(const Examination& examination) {
 void note_scattered_parts(const std::string& name, const Trial& trial, Json& notes) {
     std::map<std::string, std::set<std::string>> homes;
     for (const std::string& path : loaded_by(trial)) {
-        const LibraryName library = gpu_library(path).value_or(LibraryName{});
-        homes[fmt::format("{}.so.{}", library.family(), library.major())].emplace(directory_of(path));
+        const LibraryName library = library_name(path);
+        homes[LibraryName{library.family(), library.version}.with_major()].emplace(directory_of(path));
     }
     for (const auto& [family, directories] : homes) {
         if (directories.size() < 2) continue;
@@ -91,15 +95,13 @@ void note_scattered_parts(const std::string& name, const Trial& trial, Json& not
 void note_shadowed_packages(const Json& libraries, Json& notes) {
     for (const Json& winner : libraries) {
         if (winner["loaded_by"].empty() || winner["source"] != "LD_LIBRARY_PATH") continue;
-        if (winner["name"] != "libcudnn" && winner["name"] != "libcublas") continue;
         const auto path = winner["path"].get<std::string>();
+        const LibraryName name = library_name(path);
+        if (!name.is(Api::cudnn) && !name.is(Api::cublas)) continue;
         for (const Json& loser : libraries) {
             const auto other = loser["path"].get<std::string>();
             const bool packaged = loser["source"] == "pip" || loser["source"] == "conda";
-            const auto release = [](std::string_view file) {
-                return gpu_library(file).value_or(LibraryName{}).major();
-            };
-            if (!packaged || loser["name"] != winner["name"] || release(other) != release(path)) continue;
+            if (!packaged || library_name(other).with_major() != name.with_major()) continue;
             add_note(notes, fmt::format("{} is loaded in place of the environment's own {}.", path, other),
                      fmt::format("take {} out of LD_LIBRARY_PATH", shell_quoted(directory_of(path))));
         }
@@ -174,7 +176,7 @@ Json gpus_json(const Trial& machine, Json& notes) {
         }
         gpus.push_back({{"device", gpu.device},
                         {"name", text_json(gpu.name)},
-                        {"capability", fmt::format("{}.{}", gpu.capability / 10, gpu.capability % 10)},
+                        {"capability", capability_text(gpu.capability)},
                         {"total_bytes", gpu.total},
                         {"free_bytes", optional_json(card.free)},
                         {"holders", holders},

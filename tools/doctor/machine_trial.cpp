@@ -40,9 +40,16 @@ int call(void* library, const char* name, Arguments... arguments) {
     return function != nullptr ? function(arguments...) : -1;
 }
 
-void* load(std::string_view stem, const std::vector<int>& majors) {
-    for (const int major : majors) {
-        if (void* library = dlopen(fmt::format("{}.so.{}", stem, major).c_str(), RTLD_NOW)) return library;
+/// The newest that the driver can run. Failing that any other, since one that it cannot run is still worth a verdict.
+void* load(Api api, int driver_version) {
+    // Whether the driver can run a cuDNN does not show in its name.
+    std::vector<std::string> names;
+    if (info(api).follows_cuda) names = sonames(api, cuda_major(driver_version));
+    for (const std::string& name : sonames(api)) {
+        if (std::ranges::count(names, name) == 0) names.push_back(name);
+    }
+    for (const std::string& name : names) {
+        if (void* library = dlopen(name.c_str(), RTLD_NOW)) return library;
         // The shim takes note of a failed load when the program asks about it.
         dlerror();
     }
@@ -86,13 +93,9 @@ void check_cudnn_parts(void* cudnn) {
     }
 }
 
-bool make_handles(bool has_context, int driver_major) {
-    // The newest cuBLAS that the driver can run. One that it cannot is still worth a verdict.
-    std::vector<int> cublas_majors{13, 12, 11, 10};
-    std::ranges::stable_partition(cublas_majors, [&](int major) { return major <= driver_major; });
-    const std::vector<int> cudnn_majors{9, 8, 7};
-    void* cublas = load("libcublas", cublas_majors);
-    void* cudnn = load("libcudnn", cudnn_majors);
+bool make_handles(bool has_context, int driver_version) {
+    void* cublas = load(Api::cublas, driver_version);
+    void* cudnn = load(Api::cudnn, driver_version);
     tell_libraries();
 
     void* handle = nullptr;
@@ -101,21 +104,21 @@ bool make_handles(bool has_context, int driver_major) {
     if (has_cublas && has_cudnn) tell(trial_fact::Ready{});
     check_cudnn_parts(cudnn);
     // After the other library's handle, a failed load counts as one that the program shrugged off.
-    if (cublas == nullptr) load("libcublas", cublas_majors);
-    if (cudnn == nullptr) load("libcudnn", cudnn_majors);
+    if (cublas == nullptr) load(Api::cublas, driver_version);
+    if (cudnn == nullptr) load(Api::cudnn, driver_version);
     return has_cublas && has_cudnn;
 }
 
 }  // namespace
 
 void try_machine(bool with_handles) {
-    void* cuda = load("libcuda", {1});
+    void* cuda = load(Api::driver, 0);
     int version = 0;
     if (call(cuda, "cuDriverGetVersion", &version) == 0) tell(trial_fact::Driver{cuda_version_text(version)});
     tell_libraries();
     const bool has_context = open_first_gpu(cuda);
     if (has_context && !with_handles) tell(trial_fact::Ready{});
-    std::exit((with_handles ? make_handles(has_context, version / 1000) : has_context) ? 0 : 1);
+    std::exit((with_handles ? make_handles(has_context, version) : has_context) ? 0 : 1);
 }
 
 }  // namespace cuguard

@@ -7,7 +7,7 @@ namespace cuguard {
 namespace {
 
 /// The JSON has the rest, such as each part of cuDNN.
-constexpr std::string_view libraries_shown[] = {"libcuda", "libcudart", "libcublas", "libcudnn"};
+constexpr Api libraries_shown[] = {Api::driver, Api::runtime, Api::cublas, Api::cudnn};
 
 void row(std::string_view label, std::string_view text) { fmt::print("{:11}{}\n", label, text); }
 
@@ -66,8 +66,10 @@ void print_trial(const Json& trial, bool is_explained) {
 /// Prints each trial, and then each cause once.
 void print_trials(const Json& findings, const Examination& examination) {
     std::vector<Verdict> verdicts;
-    for (const Json& printed : findings["trials"]) {
-        const Trial& trial = std::ranges::find(examination.trials, text(printed["name"]), &NamedTrial::first)->second;
+    size_t next = 0;
+    for (const auto& [name, trial] : examination.trials) {
+        // Such a framework has a note in place of a trial.
+        if (trial.has<trial_fact::CpuOnly>()) continue;
         bool is_explained = false;
         for (const Trace& trace : trial.traces) {
             if (trial.has<trial_fact::Ready>()) break;
@@ -77,7 +79,7 @@ void print_trials(const Json& findings, const Examination& examination) {
                 verdicts.push_back(std::move(verdict));
             }
         }
-        print_trial(printed, is_explained);
+        print_trial(findings["trials"].at(next++), is_explained);
     }
     for (const Verdict& verdict : unrecovered(verdicts)) fmt::print("\n{}\n", fmt::join(lines_of(verdict), "\n"));
 }
@@ -87,7 +89,7 @@ void print_trials(const Json& findings, const Examination& examination) {
 void print_findings(const Json& findings, const Examination& examination) {
     print_machine(findings);
     fmt::print("\n");
-    for (const std::string_view name : libraries_shown) print_copies(findings["libraries"], name);
+    for (const Api api : libraries_shown) print_copies(findings["libraries"], library_stem(api));
     fmt::print("\n");
     print_trials(findings, examination);
     for (const Json& note : findings["notes"])

@@ -6,6 +6,7 @@ Only the framework knows which copy of a library it loads, so it is asked for a 
 import ctypes
 import glob
 import importlib.util
+import json
 import os
 import platform
 import re
@@ -15,7 +16,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Dict, List, Optional, Tuple
 
-MAJORS = {"libcudart": ["13", "12", "11.0"], "libcublas": ["13", "12", "11", "10"], "libcudnn": ["9", "8", "7"]}
+# The names of each library under each major version of CUDA, newest first.
+SONAMES: Dict[str, Dict[str, List[str]]] = json.loads(os.environ["DOCTOR_SONAMES"])
 RTLD_DI_SERINFO, RTLD_DI_SERINFOSIZE = 4, 5
 
 
@@ -52,8 +54,11 @@ def search_path(module: Optional[str]) -> List[str]:
     return [path for path in paths if path in chosen or not path.startswith(("/lib", "/usr/lib"))]
 
 
-def load(stem: str, majors: List[str], directories: List[str]) -> Optional[ctypes.CDLL]:
-    names = [f"{stem}.so.{major}" for major in majors]
+def every_soname(stem: str) -> List[str]:
+    return list(dict.fromkeys(name for names in SONAMES[stem].values() for name in names))
+
+
+def load(names: List[str], directories: List[str]) -> Optional[ctypes.CDLL]:
     paths = [os.path.join(directory, name) for directory in directories for name in names]
     for candidate in [path for path in paths if os.path.exists(path)][:1] or names:
         try:
@@ -65,10 +70,10 @@ def load(stem: str, majors: List[str], directories: List[str]) -> Optional[ctype
 
 def load_as(module: str, cuda: str, cudnn: List[str]) -> None:
     """Without a GPU a framework never loads its libraries, so they are found as its module would find them."""
-    majors = {"libcudart": ["11.0" if cuda == "11" else cuda], "libcublas": [cuda], "libcudnn": cudnn}
-    for stem in majors:
+    wanted = {stem: SONAMES[stem].get(cuda, [f"{stem}.so.{cuda}"]) for stem in ("libcudart", "libcublas")}
+    for stem, names in {**wanted, "libcudnn": cudnn}.items():
         if not any(f"/{stem}.so" in path for path in loaded_files()):
-            load(stem, majors[stem], search_path(module))
+            load(names, search_path(module))
 
 
 def begin(name: str, version: str, for_cuda: object) -> None:
@@ -88,13 +93,13 @@ def try_torch() -> None:
 
 
 def tensorflow_needs(build: Dict[str, Any]) -> Tuple[str, List[str]]:
-    """The major versions of CUDA, or an empty string, and of cuDNN."""
+    """The major version of CUDA, or an empty string, and the names that its cuDNN may have."""
     if "cuda_version" in build:
-        return str(build["cuda_version"]).split(".")[0], [str(build["cudnn_version"]).split(".")[0]]
+        return str(build["cuda_version"]).split(".")[0], ["libcudnn.so." + str(build["cudnn_version"]).split(".")[0]]
     # Recent wheels say it only in their requirements.
     texts = [Path(path).read_text("utf-8") for path in in_packages("tensorflow-*.dist-info/METADATA")]
     found = re.search(r"Requires-Dist: nvidia-cudnn-cu(\d+)", "".join(texts))
-    return found[1] if found else "", MAJORS["libcudnn"]
+    return found[1] if found else "", every_soname("libcudnn")
 
 
 def try_tensorflow() -> None:
@@ -121,7 +126,7 @@ def try_jax() -> None:
         jax.lax.conv(images @ images, images, (1, 1), "SAME").block_until_ready()
     except Exception:
         for module in plugins[-1:]:
-            load_as(module, os.path.dirname(module)[-2:], MAJORS["libcudnn"])
+            load_as(module, os.path.dirname(module)[-2:], every_soname("libcudnn"))
         raise
 
 
@@ -138,10 +143,10 @@ def try_plain() -> None:
     """As a wheel that does not insist on its own copies would load them."""
     directories = search_path(getattr(import_module("_ctypes"), "__file__", None)) + in_packages("nvidia/*/lib")
     creates = {"libcublas": "cublasCreate_v2", "libcudnn": "cudnnCreate"}
-    libraries = {stem: load(stem, MAJORS[stem], directories) for stem in creates}
+    libraries = {stem: load(every_soname(stem), directories) for stem in creates}
     tell_libraries()
     # With a context there already, its cost is not taken for the first handle's.
-    driver, context = load("libcuda", ["1"], []), ctypes.c_void_p()
+    driver, context = load(every_soname("libcuda"), []), ctypes.c_void_p()
     if driver is None or driver.cuInit(0) != 0 or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) != 0:
         raise RuntimeError("no context")
     driver.cuCtxSetCurrent(context)
@@ -151,7 +156,7 @@ def try_plain() -> None:
             failed.append(stem)
     # After the other library's handle, a failed load counts as one that the program shrugged off.
     for stem in failed:
-        load(stem, MAJORS[stem], directories)
+        load(every_soname(stem), directories)
     if failed:
         raise RuntimeError("no handle from " + " or ".join(failed))
 

@@ -1,12 +1,12 @@
 #include "tools/replay/levels.hpp"
 
 #include "tools/replay/cuda.hpp"
+#include "tracer/base/sizes.hpp"
+#include "tracer/diagnosis/thresholds.hpp"
 
 namespace cuguard::replaying {
 namespace {
 
-/// A real card refuses a little less than is free, since not all of it is in one piece.
-constexpr uint64_t fragmentation = 64 * MiB;
 constexpr uint64_t alignment = 512;
 
 /// What the card itself had free just before the call.
@@ -57,14 +57,14 @@ void Levels::prepare(uint64_t step, const Call& recorded, int gpu, bool has_cont
     uint64_t free = has_context || recorded.status != 0 ? reading_before(recorded) : Memory::unknown;
     if (free != Memory::unknown) {
         if (recorded.status != 0 && !recorded.is(Call::refused) && free >= bytes && bytes > 0 &&
-            free - bytes < fragmentation)
+            free - bytes < threshold::fragmentation)
             free = bytes - 1;
         settle(step, gpu, free, false);
     } else if (recorded.status != 0 && (!has_context || row.makes_context()) && !recorded.is(Call::refused)) {
         // There was no room for a context, and so none to ask how much there was.
         settle(step, gpu, 0, false);
     } else if (recorded.status == 0 && takes_bytes && row.space != Space::pooled) {
-        settle(step, gpu, (bytes + alignment - 1) / alignment * alignment, true);
+        settle(step, gpu, saturating::round_up(bytes, alignment), true);
     } else if (recorded.status == 0 && row.makes_context() && is_new) {
         settle(step, gpu, part_.context_cost, true);
     }

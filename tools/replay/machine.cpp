@@ -7,15 +7,12 @@
 #include "tools/replay/cuda.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
-#include "tracer/diagnosis/shortage.hpp"
+#include "tracer/diagnosis/neighbours.hpp"
 #include "tracer/host/device.hpp"
 #include "tracer/host/machine.hpp"
 
 namespace cuguard::replaying {
 namespace {
-
-/// More than a driver keeps for itself.
-constexpr int64_t idle_use = GiB;
 
 std::string uuid_of(int device) {
     int version = 0;
@@ -30,23 +27,11 @@ std::string uuid_of(int device) {
 
 /// A replay fills the card, which could end somebody's job.
 void require_idle(int device) {
-    const auto refusal = [&](const std::string& why) {
-        return InputError(
-            fmt::format("--gpu needs an idle card, and on GPU {} {}; choose another with CUDA_VISIBLE_DEVICES", device,
-                        printable(why)));
-    };
     const auto [card, holders] = probe_nvml(uuid_of(device), false);
-    if (!card.free)
-        throw refusal(
-            fmt::format("that cannot be told ({})", card.error.empty() ? "NVML gives no figures" : card.error));
-    auto unexplained = static_cast<int64_t>(card.total.value_or(0) - *card.free);
-    for (const fact::Holder& holder : holders) {
-        if (holder.self) continue;
-        if (!holder.graphics) throw refusal(Neighbours::describe(holder));
-        unexplained -= static_cast<int64_t>(holder.bytes.value_or(0));
-    }
-    if (unexplained > idle_use)
-        throw refusal(fmt::format("processes that cannot be seen from here hold {}", format_size(unexplained)));
+    const std::optional<std::string> why = why_not_idle(card, holders);
+    if (!why) return;
+    throw InputError(fmt::format("--gpu needs an idle card, and on GPU {} {}; choose another with CUDA_VISIBLE_DEVICES",
+                                 device, printable(*why)));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "tools/replay/pools.hpp"
 
 #include "tools/replay/protocol.hpp"
+#include "tracer/base/sizes.hpp"
 
 namespace cuguard::replaying {
 namespace {
@@ -14,12 +15,11 @@ constexpr uint64_t small_card = 2 * GiB;
 constexpr uint64_t small_margin = 225 * MiB;
 constexpr uint64_t margins[] = {300 * MiB, 500 * MiB, 1050 * MiB, 1536 * MiB, 1800 * MiB};
 
-uint64_t less(uint64_t a, uint64_t b) { return a - std::min(a, b); }
 bool is_near(uint64_t a, uint64_t b) { return std::max(a, b) - std::min(a, b) < granule; }
 
 /// TensorFlow's limit for `now` free, if `limit` is its limit for `then`.
 std::optional<uint64_t> tensorflow_limit(uint64_t limit, uint64_t then, uint64_t now) {
-    const uint64_t left = less(then, limit);
+    const uint64_t left = saturating::subtract(then, limit);
     const auto left_is = [&](uint64_t margin) { return is_near(left, margin); };
     const auto oldest = [](uint64_t free) { return std::max(margins[0], free / 20); };
     if (then < small_card ? !left_is(small_margin) : !left_is(oldest(then)) && std::ranges::none_of(margins, left_is))
@@ -69,12 +69,13 @@ std::optional<uint64_t> Pools::resize(const Call& recorded, const Framework* fra
         size = tensorflow_limit(then.pool + bytes, then.free, now.free);
         if (!size) size = same_share(then.pool + bytes, then.total, now.total, growing ? 1024 : granule);
         if (!size && !growing) size = same_share(bytes, then.free, now.free, granule);
-        if (size) size = less(*size, now.pool);
+        if (size) size = saturating::subtract(*size, now.pool);
     } else if (std::exchange(gpu.just_asked, false) && !growing && bytes <= then.free && bytes >= then.total / 4) {
         // Of other programs nothing is known, but a round number was surely typed by someone.
         size = tensorflow_limit(bytes, then.free, now.free);
         if (!size && bytes % (256 * MiB) != 0) size = same_share(bytes, then.free, now.free, granule);
-        if (!size && bytes % (256 * MiB) != 0 && bytes >= then.free / 4 * 3) size = less(now.free, then.free - bytes);
+        if (!size && bytes % (256 * MiB) != 0 && bytes >= then.free / 4 * 3)
+            size = saturating::subtract(now.free, then.free - bytes);
     }
     return size && *size != bytes ? *size / unit * unit : size;
 }

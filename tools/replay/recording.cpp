@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "tracer/base/sizes.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/status.hpp"
 
@@ -14,7 +15,6 @@ constexpr size_t most_processes = 256;
 /// With lazy loading, on a card of middling size.
 constexpr uint64_t usual_context = 300 * MiB;
 
-uint64_t less(uint64_t a, uint64_t b) { return a - std::min(a, b); }
 uint64_t whole_mib(uint64_t bytes) { return (std::min(bytes, largest_size) + MiB - 1) / MiB * MiB; }
 
 struct Mean {
@@ -104,7 +104,7 @@ struct Measurements : Observer {
             } else if (row.effect == Effect::allocate && call.status != 0 && call.device() != no_device) {
                 create.failed = create.inside + std::min(call.bytes(), largest_size);
             } else {
-                create.inside = less(create.inside + live, before);
+                create.inside = saturating::subtract(create.inside + live, before);
                 inner_visible |= live > before;
             }
         }
@@ -132,7 +132,7 @@ struct Measurements : Observer {
         const uint64_t whole = measured ? call.memory.cost() : create.inside + create.nested;
         if (call.status == 0) {
             Costs& library = costs[static_cast<size_t>(api)];
-            (loaded.insert(key).second ? library.first : library.later).add(less(whole, create.nested));
+            (loaded.insert(key).second ? library.first : library.later).add(saturating::subtract(whole, create.nested));
         } else if (call.memory.total != 0) {
             const uint64_t free = std::min(call.memory.free_before, largest_size);
             refused.insert_or_assign({call.id, call.status}, Refused{api, !loaded.contains(key), free, create.failed});
@@ -204,13 +204,14 @@ void measure_context(Recording& recording, const std::vector<Measurements>& meas
             for (const fact::Holder& holder : failure.evidence.holders) {
                 // A later probe may describe another moment than the failure's figures do.
                 if (!holder.self || !holder.bytes || (failure.count > 1 && !failure.is_create())) continue;
-                const uint64_t own = less(*holder.bytes, failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes);
+                const uint64_t own =
+                    saturating::subtract(*holder.bytes, failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes);
                 if (own > 0) hidden = std::min(hidden.value_or(largest_size), own);
             }
         }
     }
     recording.card.context = std::max(std::min(hidden.value_or(usual_context), least_remainder) / MiB * MiB, MiB);
-    recording.hidden_growth = less(hidden.value_or(0), recording.card.context);
+    recording.hidden_growth = saturating::subtract(hidden.value_or(0), recording.card.context);
 }
 
 void price_handles(Recording& recording, const std::vector<Measurements>& measured) {

@@ -39,8 +39,11 @@ bool is_shortage(const State& state, const Verdict& verdict);
 /// The --reserve and --limit that were in force, so that a replay starts from what happened.
 SettingFlags recorded_settings(const State& state);
 
-inline sim::Library library_of(Api api) {
+/// The simulated card lists its libraries as Api does, without the driver and the runtime, which have no handles.
+constexpr sim::Library library_of(Api api) {
     return static_cast<sim::Library>(static_cast<int>(api) - static_cast<int>(Api::cudnn));
 }
+static_assert(library_of(Api::nccl) == sim::Library::nccl);
+static_assert(sim::library_names.size() == api_count - static_cast<size_t>(Api::cudnn));
 
 }  // namespace cuguard::replaying

@@ -105,10 +105,7 @@ void allow_for_the_rest(const Recording& recording, const sim::Card& card, Reser
         const State& state = process.trace.state;
         Reserve own{.least = reserve.least, .allowance = small_allocations};
         for (const Api api : {Api::cudnn, Api::cublas, Api::cublaslt}) {
-            const auto is_loaded = [&](const fact::Library& loaded) {
-                const auto library = gpu_library(loaded.path);
-                return library && library->stem == library_stem(api);
-            };
+            const auto is_loaded = [&](const fact::Library& loaded) { return library_name(loaded.path).is(api); };
             const auto& failures = state.failures.list;
             const bool tried =
                 std::ranges::any_of(state.ledger.sites,

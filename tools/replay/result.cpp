@@ -10,6 +10,15 @@
 namespace cuguard::replaying {
 namespace {
 
+const char* name_of(Difference::Kind kind) {
+    switch (kind) {
+        case Difference::Kind::status: return "status";
+        case Difference::Kind::size: return "size";
+        case Difference::Kind::answer: break;
+    }
+    return "answer";
+}
+
 std::string outcome_of(const Call& call) {
     return call.status == 0 ? "succeeded" : "failed with " + status_name(call.info().api, call.status);
 }
@@ -151,11 +160,10 @@ void print_json(const Result& result) {
         for (const auto& [id, count] : played.outcome.left_out)
             left_out.push_back({{"pid", pid}, {"call", info(id).name}, {"count", count}});
         for (const Difference& difference : played.outcome.differences) {
-            constexpr const char* kinds[] = {"status", "size", "answer"};
             const auto [then, now] = sides_of(difference);
             differences.push_back({{"pid", pid},
                                    {"call", difference.recorded.info().name},
-                                   {"kind", kinds[static_cast<size_t>(difference.kind)]},
+                                   {"kind", name_of(difference.kind)},
                                    {"count", difference.count},
                                    {"at", origin(recorded, difference, namer)},
                                    {"recorded", then},

@@ -200,8 +200,4 @@ Overview::Overview(std::span<const Trace> traces, const FrameNamer& namer) {
     if (std::string hint = pool_hint(members); !hint.empty()) outcome.push_back(std::move(hint));
 }
 
-std::string counted(uint64_t count, std::string_view noun) {
-    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
-}
-
 }  // namespace cuguard

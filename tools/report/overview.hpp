@@ -47,7 +47,4 @@ struct Overview {
     std::vector<std::string> caveats;
 };
 
-/// "1 call", "2 calls", "2 processes".
-std::string counted(uint64_t count, std::string_view noun);
-
 }  // namespace cuguard

@@ -108,4 +108,9 @@ std::string format_time(std::chrono::nanoseconds time) {
     return value < 100 ? fmt::format("{:.3g} s", value) : fmt::format("{:.0f} s", value);
 }
 
+std::string counted(uint64_t count, std::string_view noun) {
+    if (count == 1) return fmt::format("1 {}", noun);
+    return fmt::format("{} {}{}", count, noun, noun.ends_with('s') ? "es" : "s");
+}
+
 }  // namespace cuguard

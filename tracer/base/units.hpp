@@ -37,5 +37,7 @@ bool parse_switch(std::string_view text);
 std::string format_size(uint64_t bytes);
 /// "850 ns", "1.2 ms" or "30 s".
 std::string format_time(std::chrono::nanoseconds time);
+/// "1 GPU", "2 GPUs" or "3 processes".
+std::string counted(uint64_t count, std::string_view noun);
 
 }  // namespace cuguard

@@ -3,63 +3,84 @@
 #include "tracer/calls/libraries.hpp"
 
 namespace cuguard {
+namespace {
+
+bool some_version_is_loaded(const Case& problem, const LibraryName& wanted) {
+    return std::ranges::any_of(problem.evidence().libraries, [&](const fact::Library& loaded) {
+        return library_name(loaded.path).stem == wanted.stem;
+    });
+}
+
+/// Whether a library that did not load can be why a call failed or never returned. Programs look for many libraries
+/// that they can do without, so the load must have a connection with the call.
+bool bears_on(const Case& problem, const Failure& load) {
+    const std::optional<LibraryName> name = gpu_library(load.library);
+    if (!name) return false;
+    const Call& call = problem.call();
+    const bool before_the_call = load.call.end < call.start;
+
+    // A process that died inside a create may have died of any load that failed there.
+    if (problem.failure.kind == Failure::Kind::unfinished && !before_the_call) return true;
+    if (load.first.end > call.end) return false;
+    if (name->is(Api::driver)) return true;
+    if (!call.info().is_library() || !name->is_part_of(problem.api())) return false;
+    // The library got as far as asking for memory, so it had what it needed.
+    if (problem.failure.inner.status == cuda_status::out_of_memory) return false;
+    // The program may have gone on to load another version.
+    return !before_the_call || !some_version_is_loaded(problem, *name);
+}
+
+}  // namespace
 
 const fact::Device& Case::device() const {
     const auto found = state.devices.find(std::max(call().device(), 0));
-    return found != state.devices.end() ? found->second : or_blank<fact::Device>(std::nullopt);
+    if (found == state.devices.end()) return or_blank<fact::Device>(std::nullopt);
+    return found->second;
 }
 
-std::pair<int, std::string_view> Case::deepest_error() const {
-    if (failure.kind != Failure::Kind::call) return {};
-    if (failure.inner.status != 0 && !failure.inner.info().is_library()) {
-        return {failure.inner.status, failure.inner.info().name};
-    }
-    if (!call().info().is_library()) return {call().status, call().info().name};
+/// A library hides CUDA's status behind one of its own, so the best witness that is left is asked.
+Case::CudaError Case::deepest_error() const {
+    if (!returned_error()) return {};
+    const Call& inner = failure.inner;
+    if (inner.status != 0 && !inner.info().is_library()) return {inner.status, inner.info().name, inner.info().api};
+    if (!call().info().is_library()) return {call().status, call().info().name, api()};
     // A library remembers that CUDA did not start, and does not ask again.
     if (state.failures.init_status != 0) return {state.failures.init_status, "cuInit"};
-    if (const int status = driver().version_status.value_or(0)) return {status, "cuDriverGetVersion"};
+    // What remains is how the driver answered cuguard afterwards.
+    if (driver().version_status.value_or(0) != 0) return {*driver().version_status, "cuDriverGetVersion"};
     return {driver().context_status.value_or(0), "cuMemGetInfo"};
 }
 
-int Case::cuda_status() const { return deepest_error().first; }
+int Case::cuda_status() const { return deepest_error().status; }
 
 std::string Case::cuda_status_text() const {
-    const auto [status, name] = deepest_error();
-    const Api of = name.starts_with("cuda") ? Api::runtime : Api::driver;
-    return fmt::format("{} returned {} ({})", name, status_name(of, status), status);
+    const CudaError error = deepest_error();
+    return fmt::format("{} returned {} ({})", error.function, status_name(error.api, error.status), error.status);
 }
 
 std::vector<const Failure*> Case::failed_loads() const {
     if (is_load()) return {&failure};
+    if (failure.kind == Failure::Kind::suspect) return {};
     std::vector<const Failure*> loads;
-    const LibraryName own{library_stem(api())};
-    for (const Failure& load : state.failures.list) {
-        const auto name = load.kind == Failure::Kind::load && load.count > 0 ? gpu_library(load.library) : std::nullopt;
-        if (!name || failure.kind == Failure::Kind::suspect) continue;
-        // A process that died inside a create may have died of any load that failed there.
-        const bool fatal = failure.kind == Failure::Kind::unfinished && load.call.end >= call().start;
-        // A load from before the call was shrugged off if some version of that library has been loaded all the same.
-        const bool replaced = load.call.end < call().start &&
-                              std::ranges::any_of(
-                                  failure.evidence.libraries,
-                                  [&](const fact::Library& loaded) {
-                                      return gpu_library(loaded.path).value_or(LibraryName{}).stem == name->stem;
-                                  });
-        const bool ran_out = failure.inner.status == cuda_status::out_of_memory;
-        const bool needed = name->family() == own.family() && call().info().is_library() && !replaced && !ran_out;
-        if (fatal || ((needed || name->stem == "libcuda") && load.first.end <= call().end)) loads.push_back(&load);
+    for (const Failure& other : state.failures.list) {
+        // A count of 0 means that the library loaded under another name.
+        if (other.kind == Failure::Kind::load && other.count > 0 && bears_on(*this, other)) loads.push_back(&other);
     }
     return loads;
 }
 
+std::string Case::origin(uint32_t stack) const { return origin_of(state, state.stack(stack), namer); }
+
 std::string Case::at(uint32_t stack) const {
-    const std::string origin = origin_of(state, state.stack(stack), namer);
-    return origin.empty() ? "" : ", at " + origin;
+    const std::string place = origin(stack);
+    if (place.empty()) return {};
+    return ", at " + place;
 }
 
 std::string_view Case::asker() const {
     if (call().info().is_library()) return display_name(api());
-    return call().info().effect == Effect::allocate ? "the program" : "a new context";
+    if (is_allocation()) return "the program";
+    return "a new context";
 }
 
 }  // namespace cuguard

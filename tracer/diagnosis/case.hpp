@@ -37,11 +37,15 @@ struct Case {
     const Call& call() const { return failure.call; }
     bool is_load() const { return failure.kind == Failure::Kind::load; }
     Api api() const { return call().info().api; }
+    bool returned_error() const { return failure.kind == Failure::Kind::call; }
+    bool is_allocation() const { return call().info().effect == Effect::allocate; }
+    bool has_context() const { return call().place.context != 0; }
     bool has_status(Api of, std::initializer_list<int> codes) const {
-        return failure.kind == Failure::Kind::call && api() == of && std::ranges::count(codes, call().status) > 0;
+        return returned_error() && api() == of && std::ranges::count(codes, call().status) > 0;
     }
 
     // The evidence. A fact that was not gathered is blank.
+    const Evidence& evidence() const { return failure.evidence; }
     const fact::Probe& probe() const { return or_blank(failure.evidence.probe); }
     const fact::Driver& driver() const { return or_blank(failure.evidence.driver); }
     const fact::Machine& machine() const { return or_blank(failure.evidence.machine); }
@@ -60,16 +64,26 @@ struct Case {
     /// The loads that failed, were not made good, and bear on this failure.
     std::vector<const Failure*> failed_loads() const;
 
+    /// "train.py:41", or nothing.
+    std::string origin(uint32_t stack) const;
     /// ", at train.py:41", or nothing.
     std::string at(uint32_t stack) const;
     /// What asked for memory: "cuDNN", "a context", "the program".
     std::string_view asker() const;
 
 private:
-    std::pair<int, std::string_view> deepest_error() const;
+    struct CudaError {
+        int status = 0;
+        std::string_view function;
+        Api api = Api::driver;
+    };
+
+    CudaError deepest_error() const;
 };
 
-// The rules, by file. docs/causes.md describes each.
+// The rules, by file. docs/causes.md describes each, and verdict.cpp has their order, so a rule may assume that those
+// before it did not hold. In a rule, `said_so` means that a status names the cause, and `implied` that the evidence
+// only points to it.
 
 // process_rules.cpp
 Conclusion during_exit(const Case&);
@@ -93,13 +107,18 @@ Conclusion library_not_found(const Case&);
 Conclusion gpu_unsupported(const Case&);
 Conclusion cudnn_rejected(const Case&);
 
-// memory_rules.cpp
+// request_rules.cpp
 Conclusion limit_reached(const Case&);
 Conclusion request_too_large(const Case&);
 Conclusion host_memory(const Case&);
+
+// memory_rules.cpp
 Conclusion handle_leak(const Case&);
 Conclusion pool_preallocation(const Case&);
 Conclusion other_process(const Case&);
 Conclusion card_filled(const Case&);
+
+// unknown_rule.cpp
+Finding unknown_cause(const Case&);
 
 }  // namespace cuguard

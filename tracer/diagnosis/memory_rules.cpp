@@ -1,24 +1,34 @@
-// Causes that come down to a lack of memory.
+// Who filled the card. Shortage says whether it was full; these rules name the holder, from the most particular kind
+// to the most general: leaked handles, one pool, other processes, and last this process's allocations as a whole.
+#include "tracer/base/sizes.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/diagnosis/shortage.hpp"
+#include "tracer/diagnosis/thresholds.hpp"
 
 namespace cuguard {
 namespace {
 
 constexpr size_t holders_shown = 3;
+constexpr size_t origins_shown = 2;
+/// Naming a site takes time, and those after the largest few hundred hold little.
+constexpr size_t most_sites_named = 256;
 
 const Site& site_of(const Case& problem, uint32_t index) { return problem.state.ledger.sites[index]; }
 
+/// The framework that made a site's allocations, or null.
 const Framework* framework_at(const Case& problem, uint32_t site) {
-    if (const Framework* found = framework_of(problem.state, problem.state.stack(site_of(problem, site).stack)))
-        return found;
+    const uint32_t stack = site_of(problem, site).stack;
+    if (stack != 0) return framework_of(problem.state, problem.state.stack(stack));
     // Without stacks, a framework is named only if no other is loaded.
-    const auto& loaded = problem.failure.evidence.frameworks;
-    if (site_of(problem, site).stack != 0 || loaded.size() != 1) return nullptr;
+    const std::vector<fact::Framework>& loaded = problem.evidence().frameworks;
+    if (loaded.size() != 1) return nullptr;
     return framework_of(loaded.front().path);
 }
 
 bool fix_is_on(const Case& problem) { return problem.state.process.about.fix; }
+
+/// --fix makes room for handles, and for nothing else.
+bool fix_is_worth_trying(const Case& problem) { return problem.failure.is_create() && !fix_is_on(problem); }
 
 /// The holdings that pass `wanted`, largest first.
 std::vector<Holding> largest(const Case& problem, bool (*wanted)(const Site&)) {
@@ -28,105 +38,137 @@ std::vector<Holding> largest(const Case& problem, bool (*wanted)(const Site&)) {
     return holdings;
 }
 
-void advise_growth(const Case& problem, const Framework& framework, Finding& finding) {
-    const std::string_view value = problem.environment().value(framework.variable);
+// ---- pool-preallocation
+
+/// Whether a block was taken ahead of need. `framework` made it, and may be null.
+bool is_preallocated(const Case& problem, const Shortage& card, const Block& block, const Framework* framework) {
+    const bool is_most_of_card = block.bytes > threshold::pool_share_of_card.of(card.total);
+    if (framework == nullptr) return is_most_of_card;
+
+    // A caching allocator's run of chunks, or a pool that grew, holds what the program really asked for.
+    const bool is_one_allocation = block.object != 0;
+    if (!framework->preallocates()) return is_most_of_card && is_one_allocation;
+    if (framework->grows_with(problem.environment().value(framework->variable))) return false;
+
+    const uint64_t left_by_others = saturating::add(card.ours, card.free.value_or(0));
+    const bool took_what_was_left =
+        block.bytes >= threshold::least_pool && block.bytes > threshold::pool_share_of_room.of(left_by_others);
+    return is_most_of_card || took_what_was_left;
+}
+
+Finding& advise_growth(const Case& problem, const Framework& framework, Finding& finding) {
     const std::string setting = fmt::format("export {}={}", framework.variable, framework.growth_value());
-    if (!value.empty() && !framework.honours(value)) {
-        finding.saw("{} is '{}', which {} does not take for '{}'.", framework.variable, value, framework.name,
-                    framework.growth_value());
-    } else if (!value.empty()) {
-        finding.saw("{} is '{}', which asks for that.", framework.variable, value);
-    }
     if (fix_is_on(problem)) {
         finding.advise("{}, or give a larger --reserve", setting);
     } else {
         finding.advise("rerun with `cuguard run --fix`, or {}", setting);
     }
-    if (value.empty()) finding.advise("in a script, set it in os.environ: a Python variable of that name does nothing");
+
+    const std::string_view value = problem.environment().value(framework.variable);
+    if (value.empty()) {
+        return finding.advise("in a script, set it in os.environ: a Python variable of that name does nothing");
+    }
+    if (framework.honours(value)) return finding.saw("{} is '{}', which asks for that.", framework.variable, value);
+    return finding.saw("{} is '{}', which {} does not take for '{}'.", framework.variable, value, framework.name,
+                       framework.growth_value());
+}
+
+// ---- other-process
+
+void list_holders(const Case& problem, const std::vector<fact::Holder>& holders, Finding& finding) {
+    for (const fact::Holder& holder : holders | std::views::take(holders_shown)) {
+        finding.saw("{}.", Neighbours::describe(holder));
+    }
+    if (holders.size() > holders_shown) finding.saw("{} more hold less.", holders.size() - holders_shown);
+    if (!holders.empty()) return;
+
+    std::string_view why = problem.nvml().error;
+    if (why.empty()) why = "NVML names no process that can be seen from here";
+    finding.saw("Who holds it is unknown: {}.", why).advise("run nvidia-smi on the host to find the holder");
+}
+
+void advise_on_holder(const fact::Holder& holder, Finding& finding) {
+    if (holder.state == fact::Holder::State::stopped) {
+        finding.advise("resume it with `fg` or `kill -CONT {0}`, or end it with `kill -KILL {0}`", holder.pid);
+    } else if (holder.state == fact::Holder::State::zombie) {
+        finding.advise("end its parent, pid {}, so that its memory is released", holder.parent.value_or(0));
+    } else if (holder.role == fact::Holder::Role::same_job) {
+        finding.advise("give each worker its own GPU, or a share of this one with `cuguard run --fix` or --limit");
+    }
+}
+
+// ---- card-filled
+
+uint64_t count_allocations(const Case& problem, const std::vector<Holding>& holdings) {
+    uint64_t count = 0;
+    for (const Holding& holding : holdings) {
+        if (!site_of(problem, holding.site).handles) count += holding.tally.count;
+    }
+    return count;
+}
+
+struct Origin {
+    std::string place;  ///< "train.py:41", or empty
+    uint64_t bytes = 0;
+};
+
+/// Largest first. One line of the user's reaches the allocator by many stacks, which are summed here.
+std::vector<Origin> by_origin(const Case& problem, const std::vector<Holding>& holdings) {
+    std::vector<Origin> origins;
+    for (const Holding& holding : holdings | std::views::take(most_sites_named)) {
+        const std::string place = problem.origin(site_of(problem, holding.site).stack);
+        auto origin = std::ranges::find(origins, place, &Origin::place);
+        if (origin == origins.end()) origin = origins.insert(origin, {place});
+        origin->bytes = saturating::add(origin->bytes, holding.tally.bytes);
+    }
+    std::ranges::stable_sort(origins, std::greater{}, &Origin::bytes);
+    return origins;
+}
+
+void say_where_it_went(const Case& problem, const Shortage& card, const std::vector<Holding>& holdings,
+                       Finding& finding) {
+    const uint64_t notable = threshold::worth_mentioning.of(card.ours);
+    if (card.unlisted > notable && problem.failure.gpu.uses_pools) {
+        finding.saw("About {} of it is in no live allocation: a stream-ordered pool keeps what is freed.",
+                    format_size(card.unlisted));
+    } else if (card.unlisted > notable) {
+        finding.saw("About {} of it is in no live allocation that cuguard saw.", format_size(card.unlisted));
+    }
+    const std::vector<Origin> origins = by_origin(problem, holdings);
+    for (const auto& [place, bytes] : origins | std::views::take(origins_shown)) {
+        if (!place.empty() && bytes >= notable) finding.saw("{} of it was taken at {}.", format_size(bytes), place);
+    }
+}
+
+/// The framework whose cache is the largest holding, if emptying it could have made room. A framework does that by
+/// itself before it gives up on an allocation, but not for a handle.
+const Framework* framework_with_cache(const Case& problem, const std::vector<Holding>& holdings) {
+    if (!problem.failure.is_create() || holdings.empty()) return nullptr;
+    const Framework* framework = framework_at(problem, holdings.front().site);
+    if (framework == nullptr || framework->empty_cache_hint.empty()) return nullptr;
+    return framework;
 }
 
 }  // namespace
 
-Conclusion limit_reached(const Case& problem) {
-    const Call& refused = problem.call().is(Call::refused) ? problem.call() : problem.failure.inner;
-    if (!refused.is(Call::refused)) return {};
-    return Finding{}
-        .saw("--limit {} refused {}{}.", problem.state.process.about.limit, format_size(refused.bytes()),
-             problem.at(refused.stack))
-        .saw("This process held {} on GPU {}.", format_size(problem.failure.gpu.live_bytes), refused.device())
-        .advise("raise --limit, or use a smaller batch or model");
-}
-
-Conclusion request_too_large(const Case& problem) {
-    const Shortage card(problem);
-    if (!card.is_short || problem.call().info().effect != Effect::allocate || card.total == 0) return {};
-    const uint64_t most = std::min(card.total, card.free.value_or(card.total) + card.ours + card.others);
-    if (card.request <= most) return {};
-    return Finding{}
-        .saw("The program asked for {} at once{}.", format_size(card.request), problem.at(problem.call().stack))
-        .saw("This {} card could give at most {} if it held nothing else.", format_size(card.total), format_size(most))
-        .advise("use a smaller batch or tensor, and check the shapes on that line");
-}
-
-Conclusion host_memory(const Case& problem) {
-    if (problem.failure.kind != Failure::Kind::call) return {};
-    const Call& call = problem.call();
-    const Call& inner = problem.failure.inner;
-    const auto lacks_host_memory = [](const Call& c) {
-        return c.status == cuda_status::out_of_memory && !c.info().is_library() && c.device() == no_device;
-    };
-    const bool certain = lacks_host_memory(call) || lacks_host_memory(inner) || problem.has_status(Api::cudnn, {4003});
-    const Shortage card(problem);
-    const bool may_be = may_mean_out_of_memory(problem.api(), call.status) && !(card.is_short && card.free);
-    if (!certain && !may_be) return {};
-
-    const fact::Host& host = problem.host();
-    const uint64_t request = call.info().effect == Effect::allocate ? call.bytes() : card.request;
-    // Starting CUDA, or making a pool, reserves address space of about twice the card's size.
-    const bool reserves = request == 0 || call.info().space == Space::pooled || call.place.context == 0;
-    const uint64_t addresses = request + (reserves ? std::max(2 * card.total, 8 * GiB) : 0);
-
-    Finding finding{.likely = !certain && request == 0};
-    if (host.address_limit && host.address_use + addresses > host.address_limit.value_or(0)) {
-        finding
-            .saw("The address space is limited to {}, of which {} is in use. GPU memory counts against it.",
-                 format_size(host.address_limit.value_or(0)), format_size(host.address_use))
-            .advise("ulimit -v unlimited");
-    } else if (host.cgroup_limit &&
-               host.cgroup_use.value_or(0) + (certain ? request : 0) > host.cgroup_limit.value_or(0) / 20 * 19) {
-        finding
-            .saw("The control group may use {} of host memory, and uses {}.",
-                 format_size(host.cgroup_limit.value_or(0)), format_size(host.cgroup_use.value_or(0)))
-            .advise("raise the job's memory limit (docker run --memory, sbatch --mem)");
-    } else if (!certain) {
-        return {};
-    } else if (host.lock_limit && request > host.lock_limit.value_or(0) && request < host.available.value_or(0)) {
-        finding.saw("Locked memory is limited to {}.", format_size(host.lock_limit.value_or(0)))
-            .advise("ulimit -l unlimited, or docker run --ulimit memlock=-1");
-    } else {
-        if (host.available) finding.saw("The machine had {} available.", format_size(host.available.value_or(0)));
-        finding.advise("free some host memory, or pin less of it");
-    }
-    finding.evidence.insert(finding.evidence.begin(),
-                            certain
-                                ? fmt::format("What ran out is host memory, not the GPU's{}.", problem.at(call.stack))
-                            : card.free ? fmt::format("The card had room: {} was free.", format_size(*card.free))
-                                        : "CUDA ran out of memory before it had a context.");
-    return finding;
-}
-
 Conclusion handle_leak(const Case& problem) {
     const Shortage card(problem);
-    const auto sites = largest(problem, [](const Site& site) { return site.handles; });
-    if (!card.is_short || sites.empty()) return {};
+    const std::vector<Holding> holdings = largest(problem, [](const Site& site) { return site.handles; });
+    if (!card.is_short || holdings.empty()) return {};
+    const Site& site = site_of(problem, holdings.front().site);
+    const Tally& leaked = holdings.front().tally;
+
     // A handle for each thread is normal. A leak is many more than that, or enough to outweigh everything else.
-    const auto& [site, leaked] = sites.front();
-    const bool dominates = leaked.bytes > std::max(card.others, card.ours / 2);
-    if (leaked.count < (dominates ? 8U : 128U) || leaked.bytes < card.free.value_or(0)) return {};
-    const std::string_view library = display_name(site_of(problem, site).owner);
+    const bool dominates = leaked.bytes > card.others && leaked.bytes > threshold::dominant_share.of(card.ours);
+    const uint64_t too_many = dominates ? threshold::dominant_leak_handles : threshold::lesser_leak_handles;
+    if (leaked.count < too_many) return {};
+    // Without so small a leak, the card would have been about as full.
+    if (leaked.bytes < card.free.value_or(0)) return {};
+
+    const std::string_view library = display_name(site.owner);
     return Finding{.likely = !dominates}
         .saw("{} {} handles were created and never destroyed{}. They hold {} of this {} card.", leaked.count, library,
-             problem.at(site_of(problem, site).stack), format_size(leaked.bytes), format_size(card.total))
+             problem.at(site.stack), format_size(leaked.bytes), format_size(card.total))
         .saw("{}", card.summary(problem))
         .advise("create one {} handle there and reuse it, or destroy each one", library);
 }
@@ -136,102 +178,63 @@ Conclusion pool_preallocation(const Case& problem) {
     const Block& pool = problem.failure.gpu.largest;
     if (!card.is_short || pool.bytes == 0) return {};
     const Framework* framework = framework_at(problem, pool.site);
-    const bool preallocates = framework != nullptr && framework->preallocates();
-    // A pool that grew, or a caching allocator's chunks, hold what the program really asked for.
-    if (preallocates && framework->grows_with(problem.environment().value(framework->variable))) return {};
-    if (framework != nullptr && !preallocates && pool.object == 0) return {};
-    const bool took_what_was_left =
-        preallocates && pool.bytes >= GiB && pool.bytes > (card.ours + card.free.value_or(0)) / 2;
-    if (pool.bytes <= card.total / 2 && !took_what_was_left) return {};
+    if (!is_preallocated(problem, card, pool, framework)) return {};
 
+    const std::string_view taker = framework != nullptr ? framework->name : "This process";
+    const std::string_view shape = pool.object != 0 ? "one allocation" : "one run of chunks";
     Finding finding{.likely = !card.proven};
-    finding.saw("{} took {} of this {} card in {}{}.", framework != nullptr ? framework->name : "This process",
-                format_size(pool.bytes), format_size(card.total),
-                pool.object != 0 ? "one allocation" : "one run of chunks",
+    finding.saw("{} took {} of this {} card in {}{}.", taker, format_size(pool.bytes), format_size(card.total), shape,
                 problem.at(site_of(problem, pool.site).stack));
     finding.saw("{}", card.summary(problem));
-    if (preallocates) {
-        advise_growth(problem, *framework, finding);
-    } else if (fix_is_on(problem) || !problem.failure.is_create()) {
-        finding.advise("make that allocation smaller");
-    } else {
-        finding.advise("rerun with `cuguard run --fix`, or make that allocation smaller");
-    }
-    return finding;
+
+    if (framework != nullptr && framework->preallocates()) return advise_growth(problem, *framework, finding);
+    if (fix_is_worth_trying(problem))
+        return finding.advise("rerun with `cuguard run --fix`, or make that allocation smaller");
+    return finding.advise("make that allocation smaller");
 }
 
 Conclusion other_process(const Case& problem) {
     const Shortage card(problem);
-    if (!card.is_short || (card.free && card.others <= card.ours)) return {};
-    const Neighbours& neighbours = card.neighbours;
-    const bool attributed = neighbours.bytes && *neighbours.bytes >= card.others;
-    Finding finding{.likely = !card.proven || (!attributed && card.others < card.total / 2)};
+    if (!card.is_short) return {};
+    // With no figures, this process had not even a context, so whatever filled the card is someone else's.
+    if (card.free && card.others <= card.ours) return {};
+
+    const bool nvml_explains_it = card.neighbours.bytes && *card.neighbours.bytes >= card.others;
+    const bool surely_others = nvml_explains_it || card.others >= threshold::surely_others_share.of(card.total);
+    Finding finding{.likely = !card.proven || !surely_others};
     finding.saw("{}", card.summary(problem));
-    if (card.free && !attributed) {
+    if (card.free && !nvml_explains_it) {
         finding.saw("{} of this {} card is in use, and this process's allocations and handles are only {} of it.",
-                    format_size(card.total - std::min(card.total, *card.free)), format_size(card.total),
-                    format_size(card.ours));
+                    format_size(card.used()), format_size(card.total), format_size(card.ours));
     }
-    for (const fact::Holder& holder : neighbours.holders | std::views::take(holders_shown)) {
-        finding.saw("{}.", Neighbours::describe(holder));
-    }
-    if (neighbours.holders.size() > holders_shown)
-        finding.saw("{} more hold less.", neighbours.holders.size() - holders_shown);
-    if (neighbours.holders.empty()) {
-        const fact::Nvml& nvml = problem.nvml();
-        finding.saw("Who holds it is unknown: {}.",
-                    !nvml.error.empty() ? nvml.error : "NVML names no process that can be seen from here");
-        finding.advise("run nvidia-smi on the host to find the holder");
-    } else if (const fact::Holder& top = neighbours.holders.front(); top.state == fact::Holder::State::stopped) {
-        finding.advise("resume it with `fg` or `kill -CONT {0}`, or end it with `kill -KILL {0}`", top.pid);
-    } else if (top.state == fact::Holder::State::zombie) {
-        finding.advise("end its parent, pid {}, so that its memory is released", top.parent.value_or(0));
-    } else if (top.role == fact::Holder::Role::same_job) {
-        finding.advise("give each worker its own GPU, or a share of this one with `cuguard run --fix` or --limit");
-    }
+    const std::vector<fact::Holder>& holders = card.neighbours.holders;
+    list_holders(problem, holders, finding);
+    if (!holders.empty()) advise_on_holder(holders.front(), finding);
     return finding.advise(
         "end the holder, choose another GPU with CUDA_VISIBLE_DEVICES, or wait with `cuguard run --retry 5min`");
 }
 
 Conclusion card_filled(const Case& problem) {
     const Shortage card(problem);
-    const auto sites = largest(problem, [](const Site& site) { return site.handles || site.is_programs_own(); });
+    if (!card.is_short || card.ours == 0) return {};
     // What neither this process nor another is known to hold explains nothing.
-    if (!card.is_short || card.ours == 0 || card.ours + card.request < card.total / 4) return {};
-    uint64_t count = 0;
-    for (const Holding& holding : sites) count += site_of(problem, holding.site).handles ? 0 : holding.tally.count;
+    if (saturating::add(card.ours, card.request) < threshold::filling_share.of(card.total)) return {};
 
-    Finding finding{.likely = !card.proven || (card.unlisted > 0 && !card.neighbours.own_bytes)};
-    finding.saw("This process holds {} of this {} card, in {} allocation{}.", format_size(card.ours),
-                format_size(card.total), count, count == 1 ? "" : "s");
-    if (card.unlisted > card.ours / 20) {
-        finding.saw(
-            "About {} of it is in no live allocation{}.", format_size(card.unlisted),
-            problem.failure.gpu.uses_pools ? ": a stream-ordered pool keeps what is freed" : " that cuguard saw");
-    }
-    // One line of the user's reaches the allocator by many stacks.
-    std::vector<std::pair<std::string, uint64_t>> lines;
-    for (const Holding& holding : sites | std::views::take(256)) {
-        const std::string origin =
-            origin_of(problem.state, problem.state.stack(site_of(problem, holding.site).stack), problem.namer);
-        auto line = std::ranges::find(lines, origin, &std::pair<std::string, uint64_t>::first);
-        if (line == lines.end()) line = lines.emplace(line, origin, 0);
-        line->second += holding.tally.bytes;
-    }
-    std::ranges::stable_sort(lines, std::greater{}, &std::pair<std::string, uint64_t>::second);
-    for (const auto& [origin, bytes] : lines | std::views::take(2)) {
-        if (!origin.empty() && bytes >= card.ours / 20)
-            finding.saw("{} of it was taken at {}.", format_size(bytes), origin);
-    }
+    const std::vector<Holding> holdings =
+        largest(problem, [](const Site& site) { return site.handles || site.is_programs_own(); });
+    const bool pool_size_is_a_guess = card.unlisted > 0 && !card.neighbours.own_bytes;
+    Finding finding{.likely = !card.proven || pool_size_is_a_guess};
+    finding.saw("This process holds {} of this {} card, in {}.", format_size(card.ours), format_size(card.total),
+                counted(count_allocations(problem, holdings), "allocation"));
+    say_where_it_went(problem, card, holdings, finding);
     finding.saw("{}", card.summary(problem));
 
-    const Framework* framework = sites.empty() ? nullptr : framework_at(problem, sites.front().site);
-    const bool caches = framework != nullptr && !framework->empty_cache_hint.empty() && problem.failure.is_create();
-    if (caches) finding.saw("Much of it may be idle blocks in {}'s cache.", framework->name);
-    if (problem.failure.is_create() && !fix_is_on(problem)) {
-        finding.advise("rerun with `cuguard run --fix`{}",
-                       caches ? fmt::format(", or call {} first", framework->empty_cache_hint) : "");
+    std::string alternative;
+    if (const Framework* framework = framework_with_cache(problem, holdings)) {
+        finding.saw("Much of it may be idle blocks in {}'s cache.", framework->name);
+        alternative = fmt::format(", or call {} first", framework->empty_cache_hint);
     }
+    if (fix_is_worth_trying(problem)) finding.advise("rerun with `cuguard run --fix`{}", alternative);
     return finding.advise("use a smaller batch or model");
 }
 

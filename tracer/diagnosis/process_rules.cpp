@@ -3,13 +3,22 @@
 #include "tracer/diagnosis/shortage.hpp"
 
 namespace cuguard {
+namespace {
+
+/// NVML's answer is from after the failure, and the driver's from when the GPU was first used.
+std::optional<int> compute_mode_of(const Case& problem) {
+    if (problem.nvml().compute_mode) return problem.nvml().compute_mode;
+    return problem.device().compute_mode;
+}
+
+}  // namespace
 
 Conclusion during_exit(const Case& problem) {
     if (!problem.failure.is_create()) return {};
-    const bool shut_down = problem.cuda_status() == cuda_status::shutting_down;
-    const bool implied = problem.probe().exiting && !Shortage(problem).proven && problem.cuda_status() == 0;
-    if (!shut_down && !implied) return {};
-    return Finding{.likely = !shut_down}
+    const bool said_so = problem.cuda_status() == cuda_status::shutting_down;
+    const bool implied = problem.probe().exiting && problem.cuda_status() == 0 && !Shortage(problem).proven;
+    if (!said_so && !implied) return {};
+    return Finding{.likely = !said_so}
         .saw("The process had begun to exit when the handle was asked for{}.", problem.at(problem.call().stack))
         .advise("join the threads that use the GPU before main returns, and create no handle in a destructor");
 }
@@ -17,11 +26,12 @@ Conclusion during_exit(const Case& problem) {
 Conclusion fork_after_init(const Case& problem) {
     const fact::Process& process = problem.state.process.about;
     if (process.parent_call.empty() || problem.cuda_status() != cuda_status::not_initialised) return {};
-    const std::string_view origin = process.parent_origin;
+    std::string first_call = process.parent_call;
+    if (!process.parent_origin.empty()) first_call += ", at " + process.parent_origin;
     return Finding{}
         .saw("This process was forked from pid {}, which had already started CUDA. CUDA does not survive a fork.",
              process.parent)
-        .saw("The parent's first CUDA call was {}{}{}.", process.parent_call, origin.empty() ? "" : ", at ", origin)
+        .saw("The parent's first CUDA call was {}.", first_call)
         .advise("start workers with multiprocessing.set_start_method(\"spawn\"), or fork before that call");
 }
 
@@ -46,27 +56,30 @@ Conclusion during_capture(const Case& problem) {
 }
 
 Conclusion exclusive_mode(const Case& problem) {
-    if (problem.cuda_status() != cuda_status::device_unavailable) return {};
-    // NVML and the driver number the modes alike: 0 shared, 2 prohibited, 3 one process.
-    const int64_t mode = problem.nvml().compute_mode.value_or(problem.device().compute_mode.value_or(-1));
-    if (mode == 0) return {};
-    Finding finding{.likely = mode < 0};
+    const std::optional<int> mode = compute_mode_of(problem);
+    if (problem.cuda_status() != cuda_status::device_unavailable || mode == fact::compute_mode::shared) return {};
+
+    Finding finding{.likely = !mode};
     finding.saw("{}.", problem.cuda_status_text());
-    if (mode > 0)
-        finding.saw("GPU {} is in {} compute mode.", problem.call().device(), mode == 2 ? "prohibited" : "exclusive");
-    const Neighbours neighbours(problem.failure.evidence);
-    const auto owner = std::ranges::find_if(neighbours.holders, [](const fact::Holder& h) { return !h.graphics; });
+    if (mode == fact::compute_mode::prohibited) {
+        finding.saw("GPU {} is in prohibited compute mode.", problem.call().device());
+    } else if (mode) {
+        finding.saw("GPU {} is in exclusive compute mode.", problem.call().device());
+    }
+    const Neighbours neighbours(problem.evidence());
+    const auto owner = std::ranges::find(neighbours.holders, false, &fact::Holder::graphics);
     if (owner != neighbours.holders.end()) finding.saw("{}.", Neighbours::describe(*owner));
     return finding.advise(
         "have each rank choose its own GPU before any other CUDA call, as with torch.cuda.set_device(local_rank)");
 }
 
+/// No mechanism is documented for this, so it is only named where a create failed vaguely and all else is well.
 Conclusion jit_cache(const Case& problem) {
     const fact::Cache& cache = problem.cache();
+    if (cache.problem.empty() || !problem.returned_error() || !problem.failure.is_create()) return {};
+    if (!may_mean_out_of_memory(problem.api(), problem.call().status) || problem.cuda_status() != 0) return {};
     const Shortage card(problem);
-    const bool plausible = problem.failure.kind == Failure::Kind::call && problem.failure.is_create() &&
-                           may_mean_out_of_memory(problem.api(), problem.call().status);
-    if (!plausible || cache.problem.empty() || problem.cuda_status() != 0 || !card.free || card.proven) return {};
+    if (!card.free || card.proven) return {};
     return Finding{.likely = true}
         .saw("The driver is healthy and {} is free, but its JIT cache is unusable: {} {}.", format_size(*card.free),
              cache.path, cache.problem)

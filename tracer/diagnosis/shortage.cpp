@@ -1,113 +1,138 @@
+// Whether a failure came from a full card, which is the question that most verdicts turn on.
+//
+// A status cannot answer it. Libraries report a full card as an internal error or as "not initialised", and the driver
+// says "out of memory" when it lacks host memory or address space. So the status only decides whether memory is a
+// candidate, and the answer comes from the card's figures. These have three sources, none of them complete:
+//
+//   - the driver's reading just after the call, which is exact but needs a context;
+//   - NVML, which is asked a little later, may be absent, and misses the processes of other containers;
+//   - the ledger, which has what this process asked for, but not its context, its code or what a pool keeps.
+//
+// What is in use is first shared out between this process and the others. Then the request is held against what was
+// free. A create does not say how much it wanted, so there the answer is a matter of thresholds.
 #include "tracer/diagnosis/shortage.hpp"
 
-#include <fmt/ranges.h>
+#include "tracer/base/sizes.hpp"
+#include "tracer/diagnosis/thresholds.hpp"
 
 namespace cuguard {
 namespace {
 
-/// A little more than the dearest handle that has been reported, at 520 MB.
-constexpr uint64_t handle_need = 768 * MiB;
-/// A little more than the most that TensorFlow leaves beside its pool.
-constexpr uint64_t doubtful_room = 2 * GiB;
-/// A context without lazy loading.
-constexpr uint64_t large_context = GiB;
-/// Not all that is free can be had in one piece.
-constexpr uint64_t fragmentation = 64 * MiB;
+using saturating::add;
+using saturating::subtract;
 
-uint64_t held_by(const fact::Holder& holder) { return holder.bytes.value_or(0); }
+enum class Answer { no, likely, proven };
+
+/// Whether a call that a library made inside the failed one was refused GPU memory.
+bool was_refused_inside(const Failure& failure) {
+    const Call& inner = failure.inner;
+    return means_out_of_memory(inner.info().api, inner.status) && inner.device() != no_device;
+}
+
+/// The size of the allocation that failed, whether the program's or one inside its call. 0 if there was none.
+uint64_t request_of(const Failure& failure) {
+    if (failure.call.info().effect == Effect::allocate) return failure.call.bytes();
+    if (was_refused_inside(failure) && failure.inner.info().effect == Effect::allocate) return failure.inner.bytes();
+    return 0;
+}
+
+/// With no context and no NVML there are no figures, only the driver's word that it had no room for a context.
+Answer judge_without_figures(const Case& problem) {
+    const Call& call = problem.call();
+    const bool said_so = was_refused_inside(problem.failure) || means_out_of_memory(problem.api(), call.status);
+    const bool wanted_context = call.info().makes_context() || problem.failure.inner.info().makes_context();
+    if (said_so && wanted_context && !problem.has_context()) return Answer::likely;
+    return Answer::no;
+}
+
+Answer judge_allocation(uint64_t request, uint64_t free) {
+    if (add(request, threshold::fragmentation) > free) return Answer::proven;
+    return Answer::no;
+}
+
+/// For a handle or a context, whose whole need is unknown: `request` is at most one piece of it.
+Answer judge_unknown_need(uint64_t request, uint64_t free, uint64_t total, bool refused_inside) {
+    if (request > free) return Answer::proven;
+    if (free < threshold::first_handle_need && free < threshold::proven_full_share.of(total)) return Answer::proven;
+    if (free >= threshold::doubtful_room) return Answer::no;
+    if (refused_inside) return Answer::proven;
+    if (free < threshold::likely_full_share.of(total)) return Answer::likely;
+    return Answer::no;
+}
+
+Answer judge(const Case& problem, const Shortage& card) {
+    if (!card.free) return judge_without_figures(problem);
+    if (problem.is_allocation() && problem.has_context()) return judge_allocation(card.request, *card.free);
+    return judge_unknown_need(card.request, *card.free, card.total, was_refused_inside(problem.failure));
+}
 
 }  // namespace
 
-Neighbours::Neighbours(const fact::Nvml& card, std::span<const fact::Holder> listed) {
-    bool we_are_listed = false;
-    for (const fact::Holder& holder : listed) {
-        if (holder.self) {
-            we_are_listed = true;
-            own_bytes = holder.bytes;
-        } else {
-            holders.push_back(holder);
-        }
-    }
-    std::ranges::stable_sort(holders, std::greater{}, held_by);
-
-    const bool we_hold_nothing = card.no_context && card.total;
-    if (!we_are_listed && !we_hold_nothing) {
-        // Pids of another namespace may include our own under another number.
-        std::erase_if(holders, [](const fact::Holder& holder) { return !holder.name; });
-        return;
-    }
-    bytes = 0;
-    for (const fact::Holder& holder : holders) *bytes += held_by(holder);
-}
-
-std::string Neighbours::describe(const fact::Holder& holder) {
-    std::vector<std::string_view> about{"not visible from here", holder.user, word(holder.state), word(holder.role)};
-    if (holder.name) about.front() = *holder.name;
-    if (holder.graphics) about.emplace_back("desktop");
-    std::erase(about, "");
-    const std::string amount = holder.bytes ? "holds " + format_size(*holder.bytes) : "has the GPU open";
-    return fmt::format("pid {} ({}) {}", holder.pid, fmt::join(about, ", "), amount);
-}
-
 Shortage::Shortage(const Case& problem) : neighbours(problem.failure.evidence) {
     const Failure& failure = problem.failure;
-    const Call& call = failure.call;
-    if (failure.kind != Failure::Kind::call || call.device() == no_device) return;
+    if (!problem.returned_error() || failure.call.device() == no_device) return;
+    read_card(problem);
+    count_ours(failure);
+    count_others(failure);
 
-    const fact::Nvml& nvml = problem.nvml();
-    total = call.memory.total != 0 ? call.memory.total : nvml.total.value_or(failure.gpu.total);
-    if (call.memory.total != 0 && call.memory.free_after != Memory::unknown) {
-        free = call.memory.free_after;
-    } else if (nvml.free) {
-        free = nvml.free;
+    if (!was_refused_inside(failure) && !may_mean_out_of_memory(problem.api(), failure.call.status)) return;
+    request = request_of(failure);
+    const Answer answer = judge(problem, *this);
+    is_short = answer != Answer::no;
+    proven = answer == Answer::proven;
+}
+
+void Shortage::read_card(const Case& problem) {
+    total = problem.nvml().total.value_or(problem.failure.gpu.total);
+    free = problem.nvml().free;
+
+    // The driver's reading is from the very moment, so it is preferred.
+    const Memory& reading = problem.call().memory;
+    if (reading.total == 0) return;
+    total = reading.total;
+    if (reading.free_after != Memory::unknown) free = reading.free_after;
+}
+
+uint64_t Shortage::used() const { return subtract(total, free.value_or(total)); }
+
+uint64_t Shortage::context_size(const Failure& failure) const {
+    if (failure.call.place.context == 0) return 0;
+    return std::min(threshold::large_context, threshold::largest_context_share.of(total));
+}
+
+void Shortage::count_ours(const Failure& failure) {
+    uint64_t listed = add(failure.gpu.live_bytes, failure.gpu.hidden_handle_bytes);
+    // Managed memory need not be on the card, so the ledger may have more than there is.
+    if (free) listed = std::min(listed, subtract(used(), neighbours.bytes.value_or(0)));
+
+    // It may also have less, since a stream-ordered pool keeps what is freed. NVML says how much the process holds.
+    // Failing that, such a pool may be as large as its peak.
+    uint64_t held = 0;
+    if (neighbours.own_bytes) {
+        held = subtract(*neighbours.own_bytes, context_size(failure));
+    } else if (failure.gpu.uses_pools) {
+        held = std::min(failure.gpu.peak_bytes, used());
     }
-    const bool has_context = call.place.context != 0;
-    const uint64_t context = has_context ? std::min(large_context, total / 4) : 0;
-    const uint64_t used = total - std::min(total, free.value_or(total));
-    // Managed memory need not be on the card.
-    ours = failure.gpu.live_bytes + failure.gpu.hidden_handle_bytes;
-    if (free) ours = std::min(ours, used - std::min(used, neighbours.bytes.value_or(0)));
-    // A stream-ordered pool keeps what is freed. NVML says how much; failing that, it may be as much as the peak.
-    const uint64_t held = neighbours.own_bytes     ? *neighbours.own_bytes - std::min(*neighbours.own_bytes, context)
-                          : failure.gpu.uses_pools ? std::min(failure.gpu.peak_bytes, used)
-                                                   : 0;
-    unlisted = held - std::min(held, ours);
-    ours += unlisted;
+    unlisted = subtract(held, listed);
+    ours = listed + unlisted;
+}
 
-    const uint64_t accounted = free.value_or(total) + ours + context;
-    // NVML misses some holders, such as those in other containers.
-    others = std::max(neighbours.bytes.value_or(0), total > accounted ? total - accounted : 0);
-
-    const Call& inner = failure.inner;
-    const bool inner_lacked_memory =
-        inner.status != 0 && means_out_of_memory(inner.info().api, inner.status) && inner.device() != no_device;
-    if (!inner_lacked_memory && !may_mean_out_of_memory(problem.api(), call.status)) return;
-    if (call.info().effect == Effect::allocate) {
-        request = call.bytes();
-    } else if (inner_lacked_memory && inner.info().effect == Effect::allocate) {
-        request = inner.bytes();
-    }
-    const bool said_so = inner_lacked_memory || means_out_of_memory(problem.api(), call.status);
-
-    if (!free) {
-        // With no context and no NVML there are no figures, only the driver's word.
-        is_short = said_so && !has_context && (call.info().makes_context() || inner.info().makes_context());
-    } else if (call.info().effect == Effect::allocate && has_context) {
-        proven = is_short = request + fragmentation > *free;
-    } else {
-        proven = request > *free || (*free < handle_need && *free < total / 2);
-        is_short = proven || (*free < doubtful_room && (*free < total / 10 * 3 || inner_lacked_memory));
-        proven |= is_short && inner_lacked_memory;
-    }
+void Shortage::count_others(const Failure& failure) {
+    const uint64_t unexplained = subtract(used(), add(ours, context_size(failure)));
+    others = std::max(neighbours.bytes.value_or(0), unexplained);
 }
 
 std::string Shortage::summary(const Case& problem) const {
-    const std::string amount = request != 0 ? format_size(request) : "more";
-    std::string text =
-        free ? fmt::format("{} was free when {} asked for {}.", format_size(*free), problem.asker(), amount)
-             : fmt::format("The driver had no memory for {}.", problem.asker());
-    if (neighbours.bytes && *neighbours.bytes > 0)
-        text += " Other processes hold " + format_size(*neighbours.bytes) + ".";
+    std::string text;
+    if (!free) {
+        text = fmt::format("The driver had no memory for {}.", problem.asker());
+    } else if (request == 0) {
+        text = fmt::format("{} was free when {} asked for more.", format_size(*free), problem.asker());
+    } else {
+        text =
+            fmt::format("{} was free when {} asked for {}.", format_size(*free), problem.asker(), format_size(request));
+    }
+    if (neighbours.bytes > 0U) text += fmt::format(" Other processes hold {}.", format_size(*neighbours.bytes));
     return text;
 }
 

@@ -2,27 +2,15 @@
 #pragma once
 
 #include "tracer/diagnosis/case.hpp"
+#include "tracer/diagnosis/neighbours.hpp"
 
 namespace cuguard {
 
-/// The other processes on a card, as far as NVML tells.
-struct Neighbours {
-    Neighbours(const fact::Nvml& card, std::span<const fact::Holder> listed);
-    explicit Neighbours(const Evidence& evidence) : Neighbours(or_blank(evidence.nvml), evidence.holders) {}
-
-    /// Empty unless this process can be told from the others.
-    std::optional<uint64_t> bytes;
-    std::optional<uint64_t> own_bytes;
-    std::vector<fact::Holder> holders;  ///< without this process, largest first
-
-    /// "pid 812 (python, alice, stopped) holds 5000 MiB".
-    static std::string describe(const fact::Holder& holder);
-};
-
+/// Every figure stays 0 or empty unless the failure is of a call on a GPU.
 struct Shortage {
     explicit Shortage(const Case& problem);
 
-    uint64_t total = 0;
+    uint64_t total = 0;  ///< 0 if unknown
     std::optional<uint64_t> free;
     uint64_t request = 0;   ///< 0 if unknown, as it is for most creates
     uint64_t ours = 0;      ///< allocations and handles
@@ -34,8 +22,16 @@ struct Shortage {
     bool is_short = false;  ///< whether the failure is down to the card's being full
     bool proven = false;    ///< whether that is beyond doubt
 
+    /// 0 if unknown.
+    uint64_t used() const;
     /// "500 MiB was free when cuDNN asked for more. Other processes hold 211 MiB."
     std::string summary(const Case& problem) const;
+
+private:
+    void read_card(const Case& problem);
+    void count_ours(const Failure& failure);
+    void count_others(const Failure& failure);
+    uint64_t context_size(const Failure& failure) const;
 };
 
 }  // namespace cuguard

@@ -1,11 +1,10 @@
+// From failures to verdicts. Each failure that stands by itself is put to the rules in a fixed order, and the first
+// that holds names the cause. Then verdicts that would only repeat one another are dropped.
 #include "tracer/diagnosis/verdict.hpp"
-
-#include <fmt/ranges.h>
 
 #include <csignal>
 
 #include "tracer/base/text.hpp"
-#include "tracer/calls/libraries.hpp"
 #include "tracer/diagnosis/shortage.hpp"
 
 namespace cuguard {
@@ -27,8 +26,7 @@ constexpr Rule rules[] = {
     {"fork-after-init", fork_after_init},
     {"sticky-error", sticky_error},
     {"mixed-libraries", mixed_libraries},
-    {"library-not-found",
-     [](const Case& c) { return c.is_load() && driver_missing(c) ? Conclusion{} : library_not_found(c); }},
+    {"library-not-found", library_not_found},
     {"driver-missing", driver_missing},
     {"stub-driver", stub_driver},
     {"driver-mismatch", driver_mismatch},
@@ -48,66 +46,63 @@ constexpr Rule rules[] = {
     {"card-filled", card_filled, true},
 };
 
-Finding nothing_found(const Case& problem) {
+/// Stands for the failed call in the verdict on a load.
+constexpr std::string_view load_call = "dlopen";
+constexpr std::string_view no_cause = "unknown";
+
+bool is_of_load(const Verdict& verdict) { return verdict.call == load_call; }
+
+struct Answer {
+    const Rule* rule = nullptr;  ///< null if none holds
     Finding finding;
-    if (problem.failure.kind == Kind::unfinished) {
-        finding.saw("The process {} inside the call{}.", describe_ending(problem.state.process),
-                    problem.at(problem.call().stack));
-    }
-    if (problem.call().info().is_library() && problem.cuda_status() != 0)
-        finding.saw("{}.", problem.cuda_status_text());
+};
 
-    std::vector<std::string> ruled_out;
-    const Shortage card(problem);
-    const fact::Driver& driver = problem.driver();
-    if (card.is_short) finding.saw("{} Who holds the rest is unknown.", card.summary(problem));
-    if (card.free && !card.is_short) {
-        ruled_out.push_back(
-            fmt::format("a full card ({} of {} was free)", format_size(*card.free), format_size(card.total)));
+Answer apply_rules(const Case& problem) {
+    for (const Rule& rule : rules) {
+        if (Conclusion finding = rule.test(problem)) return {&rule, std::move(*finding)};
     }
-    if (driver.version && problem.state.failures.init_status == 0) {
-        ruled_out.push_back(
-            fmt::format("a missing driver (it supports CUDA {})", cuda_version_text(driver.version.value_or(0))));
-    }
-    if (driver.context_status == 0) ruled_out.emplace_back("an earlier kernel's error");
-    if (!problem.failure.evidence.libraries.empty()) ruled_out.emplace_back("libraries that are missing or mixed");
-    if (!ruled_out.empty()) finding.saw("Ruled out: {}.", fmt::join(ruled_out, "; "));
-
-    for (const fact::Library& library : problem.failure.evidence.libraries) {
-        if (driver.version && library.cuda.value_or(0) / 10 > driver.version.value_or(0) / 10) {
-            finding.saw("{} was built for CUDA {}, newer than the driver's. That usually works.",
-                        file_name(library.path), cuda_version_text(library.cuda.value_or(0)));
-            break;
-        }
-    }
-    const auto log = split(driver.log, "\n");
-    if (!log.empty()) finding.saw("The driver's log ends: {}", log.back());
-    return finding.advise("report it with the trace, and the output of `cuguard doctor` and of nvidia-smi");
+    return {nullptr, unknown_cause(problem)};
 }
 
+/// "pid 812, rank 3, GPU 0".
+std::string whereabouts(const Process& process, int device) {
+    std::string text = fmt::format("pid {}", process.header.pid);
+    if (process.about.rank) text += fmt::format(", rank {}", *process.about.rank);
+    if (device == no_device && process.simulated()) return text + ", simulated card";
+    if (device == no_device) return text;
+    if (process.simulated()) return text + fmt::format(", simulated GPU {}", device);
+    return text + fmt::format(", GPU {}", device);
+}
+
+/// Fills in the call, its status and its GPU, and the headline that is made of them.
 void name_failure(const Case& problem, Verdict& verdict) {
     const Call& call = problem.call();
-    verdict.call = problem.is_load() ? "dlopen" : call.info().name;
+    verdict.call = call.info().name;
     verdict.status = status_name(problem.api(), call.status);
-    std::string what = "failed with " + verdict.status;
-    if (problem.is_load()) {
-        verdict.status = "not loaded";
-        what = fmt::format("could not load {}", file_name(problem.failure.library));
-    } else if (problem.failure.kind == Kind::unfinished) {
-        what = verdict.status = "never returned";
-    } else if (problem.failure.kind == Kind::suspect) {
-        what = "succeeded, but its handle was of no use";
-    }
-    if (!problem.is_load() && (call.place.device != no_device || call.info().has(Role::device)))
-        verdict.device = call.device();
+    if (call.place.device != no_device || call.info().has(Role::device)) verdict.device = call.device();
 
-    const fact::Process& process = problem.state.process.about;
-    std::string where = fmt::format("pid {}", verdict.pid);
-    if (process.rank) where += fmt::format(", rank {}", *process.rank);
-    if (verdict.device != no_device)
-        where += fmt::format(", {}GPU {}", verdict.simulated ? "simulated " : "", verdict.device);
-    if (verdict.device == no_device && verdict.simulated) where += ", simulated card";
-    verdict.headline = printable(fmt::format("{} {} ({})", verdict.call, what, where));
+    std::string outcome = "failed with " + verdict.status;
+    if (problem.is_load()) {
+        verdict.call = load_call;
+        verdict.status = "not loaded";
+        verdict.device = no_device;
+        outcome = fmt::format("could not load {}", file_name(problem.failure.library));
+    } else if (problem.failure.kind == Kind::unfinished) {
+        outcome = verdict.status = "never returned";
+    } else if (problem.failure.kind == Kind::suspect) {
+        outcome = "succeeded, but its handle was of no use";
+    }
+    verdict.headline =
+        printable(fmt::format("{} {} ({})", verdict.call, outcome, whereabouts(problem.state.process, verdict.device)));
+}
+
+/// Adds the line of Python that made the call, unless the rule has named it.
+void mention_python_line(const Case& problem, Finding& finding) {
+    const uint32_t stack = problem.call().stack;
+    if (own_python_frame(problem.state.stack(stack)) == nullptr) return;
+    const std::string ending = fmt::format(" at {}.", problem.origin(stack));
+    if (std::ranges::any_of(finding.evidence, [&](const std::string& line) { return contains(line, ending); })) return;
+    finding.saw("The call was made{}", ending);
 }
 
 Verdict judge(const Case& problem, size_t index) {
@@ -115,7 +110,7 @@ Verdict judge(const Case& problem, size_t index) {
     Verdict verdict{
         .failure = index,
         .pid = process.header.pid,
-        .cause = "unknown",
+        .cause = std::string(no_cause),
         .recovered = problem.failure.recovered || process.succeeded(),
         .simulated = process.simulated(),
         .count = problem.failure.count,
@@ -124,35 +119,25 @@ Verdict judge(const Case& problem, size_t index) {
     };
     name_failure(problem, verdict);
 
-    Conclusion finding;
-    for (const Rule& rule : rules) {
-        finding = rule.test(problem);
-        if (!finding) continue;
-        verdict.cause = rule.cause;
-        break;
+    auto [rule, finding] = apply_rules(problem);
+    if (rule != nullptr) {
+        verdict.cause = rule->cause;
+        // Programs shrug off failed allocations, starts and loads, so it is never certain that one ended the job.
+        verdict.likely = finding.likely || !problem.failure.is_create();
     }
-    if (!finding) finding = nothing_found(problem);
-    // Programs shrug off failed allocations, starts and loads, so it is never certain that one ended the job.
-    verdict.likely = finding->likely || (!problem.failure.is_create() && verdict.cause != "unknown");
-    const PythonFrame* line = own_python_frame(problem.state.stack(verdict.stack));
-    const std::string at = line != nullptr ? problem.at(verdict.stack) : "";
-    const auto has_line = [&](const std::string& text) { return contains(text, at.substr(1) + "."); };
-    if (!at.empty() && std::ranges::none_of(finding->evidence, has_line))
-        finding->saw("The call was made{}.", at.substr(1));
-    std::ranges::transform(finding->evidence, std::back_inserter(verdict.evidence), printable);
-    std::ranges::transform(finding->advice, std::back_inserter(verdict.advice), printable);
+    mention_python_line(problem, finding);
+    std::ranges::transform(finding.evidence, std::back_inserter(verdict.evidence), printable);
+    std::ranges::transform(finding.advice, std::back_inserter(verdict.advice), printable);
     return verdict;
 }
 
 Prospect prospect_of(const Shortage& card) {
-    if (card.neighbours.holders.empty()) {
-        return {card.free ? card.others : UINT64_MAX,
-                card.free ? fmt::format("other processes hold about {}", format_size(card.others))
-                          : "other processes have filled the card"};
-    }
-    const size_t more = card.neighbours.holders.size() - 1;
-    return {card.others, printable(Neighbours::describe(card.neighbours.holders.front())) +
-                             (more > 0 ? fmt::format(", and {} more hold less", more) : "")};
+    const std::vector<fact::Holder>& holders = card.neighbours.holders;
+    if (holders.empty() && !card.free) return {UINT64_MAX, "other processes have filled the card"};
+    if (holders.empty()) return {card.others, "other processes hold about " + format_size(card.others)};
+    std::string text = printable(Neighbours::describe(holders.front()));
+    if (holders.size() > 1) text += fmt::format(", and {} more hold less", holders.size() - 1);
+    return {card.others, text};
 }
 
 /// A load is listed only if it stands alone: not made inside a call, and not the cause of a call's failure.
@@ -164,25 +149,32 @@ bool is_listed(const State& state, const Failure& failure) {
     return failure.kind != Kind::load || failure.call.depth == 0;
 }
 
+/// A load needs no verdict of its own if a call failed of the same cause.
+void drop_explained_loads(std::vector<Verdict>& verdicts) {
+    std::vector<std::string> explained;
+    for (const Verdict& verdict : verdicts) {
+        if (!is_of_load(verdict) && !verdict.recovered) explained.push_back(verdict.cause);
+    }
+    std::erase_if(verdicts, [&](const Verdict& verdict) {
+        return is_of_load(verdict) && std::ranges::count(explained, verdict.cause) > 0;
+    });
+}
+
 }  // namespace
 
 std::vector<Verdict> diagnose(const State& state, const FrameNamer& namer) {
     std::vector<Verdict> verdicts;
-    for (const Failure& failure : state.failures.list) {
-        if (is_listed(state, failure))
-            verdicts.push_back(judge({state, failure, namer}, &failure - state.failures.list.data()));
+    const std::vector<Failure>& failures = state.failures.list;
+    for (size_t index = 0; index < failures.size(); ++index) {
+        if (is_listed(state, failures[index])) verdicts.push_back(judge({state, failures[index], namer}, index));
     }
-    for (const auto& [thread, creates] : state.ledger.open_creates) {
-        if (!state.process.ended()) break;
-        const Failure failure = Failures::unfinished(creates.front(), state.ledger);
-        verdicts.push_back(judge({state, failure, namer}, SIZE_MAX));
+    if (state.process.ended()) {
+        for (const auto& [thread, creates] : state.ledger.open_creates) {
+            const Failure failure = Failures::unfinished(creates.front(), state.ledger);
+            verdicts.push_back(judge({state, failure, namer}, SIZE_MAX));
+        }
     }
-    std::vector<std::string> explained;
-    for (const Verdict& verdict : verdicts) {
-        if (verdict.call != "dlopen" && !verdict.recovered) explained.push_back(verdict.cause);
-    }
-    std::erase_if(verdicts,
-                  [&](const Verdict& v) { return v.call == "dlopen" && std::ranges::count(explained, v.cause) > 0; });
+    drop_explained_loads(verdicts);
     std::ranges::stable_sort(verdicts, {}, &Verdict::unix_ns);
     return verdicts;
 }
@@ -191,8 +183,9 @@ std::optional<Prospect> prospect(const State& state, const Failure& failure) {
     const FrameNamer no_namer;
     const Case problem{state, failure, no_namer};
     const Shortage card(problem);
-    const auto* rule = std::ranges::find_if(rules, [&](const Rule& r) { return r.test(problem).has_value(); });
-    if (!card.is_short || (rule != std::end(rules) && !rule->memory_would_help)) return std::nullopt;
+    if (!card.is_short) return std::nullopt;
+    const Rule* rule = apply_rules(problem).rule;
+    if (rule != nullptr && !rule->memory_would_help) return std::nullopt;
     return prospect_of(card);
 }
 
@@ -209,7 +202,9 @@ std::vector<Verdict> unrecovered(std::vector<Verdict> verdicts) {
         const auto same = std::ranges::find(told, verdict.cause, &Verdict::cause);
         if (same == told.end()) {
             told.push_back(std::move(verdict));
-        } else if (verdict.call == "dlopen" && verdict.evidence.front() != same->evidence.front()) {
+        } else if (is_of_load(verdict) && !verdict.evidence.empty() &&
+                   std::ranges::count(same->evidence, verdict.evidence.front()) == 0) {
+            // The first line names the library, so each one that is missing is mentioned.
             same->evidence.push_back(verdict.evidence.front());
         }
     }
@@ -218,11 +213,11 @@ std::vector<Verdict> unrecovered(std::vector<Verdict> verdicts) {
 
 std::vector<std::string> lines_of(const Verdict& verdict) {
     std::vector<std::string> lines{verdict.headline};
-    if (verdict.count > 1 && verdict.call != "dlopen") lines[0] += fmt::format(", {} times", verdict.count);
+    if (verdict.count > 1 && !is_of_load(verdict)) lines[0] += fmt::format(", {} times", verdict.count);
     lines.push_back(fmt::format("cause: {}{}", verdict.cause, verdict.likely ? " (likely)" : ""));
     for (const std::string& line : verdict.evidence) lines.push_back("  " + line);
-    for (const std::string& line : verdict.advice)
-        lines.push_back((&line == verdict.advice.data() ? "fix: " : "     ") + line);
+    const char* margin = "fix: ";
+    for (const std::string& line : verdict.advice) lines.push_back(std::exchange(margin, "     ") + line);
     return lines;
 }
 
