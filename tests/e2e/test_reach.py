@@ -55,7 +55,8 @@ def test_one_line_names_the_way_that_works(guard, stand_ins, flags, command, way
     ],
 )
 def test_nothing_is_said_without_evidence(guard, stand_ins, flags, command):
-    assert guard.run(shlex.split(command), flags, **stand_ins).said == ""
+    job = guard.run(shlex.split(command), flags, **stand_ins)
+    assert (job.returncode, job.said) == (int(command == "false"), "")
 
 
 def test_a_static_program_is_named_and_its_children_are_covered(guard, tmp_path):

@@ -107,7 +107,9 @@ def test_arguments_arrive_whole():
 def test_the_command_inherits_ignored_and_blocked_signals():
     show = ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]
     prefix = ["env", "--ignore-signal=HUP,CHLD", "--block-signal=USR1"]
-    assert execute([*prefix, CUGUARD, "run", "--", *show]).stdout == execute([*prefix, *show]).stdout
+    alone = execute([*prefix, *show]).stdout
+    assert alone not in ("", execute(show).stdout)
+    assert execute([*prefix, CUGUARD, "run", "--", *show]).stdout == alone
 
 
 @pytest.mark.parametrize("existing", ["libm.so.6:libz.so.1", "libm.so.6 libz.so.1", f"libm.so.6:{SHIM}:libz.so.1"])

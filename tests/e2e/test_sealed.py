@@ -1,5 +1,6 @@
 """The library needs only glibc 2.17, and a process that does not use CUDA cannot tell that it is there."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -7,7 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, CUGUARD, DEMO, ROOT, SHIM, execute
+from hosts.programs import greedy
+from hosts.sim_api import open_driver
+from support import BUILD, CUGUARD, DEMO, HOSTS, ROOT, SHIM, execute
 
 TOOLCHAIN = os.environ["TEST_TOOLCHAIN"]
 portable = pytest.mark.skipif(not TOOLCHAIN, reason="built with the system's compiler, so for the system's glibc")
@@ -27,8 +30,11 @@ def test_it_needs_only_glibc():
 @portable
 def test_no_shipped_file_needs_more_than_glibc_2_17():
     files = [CUGUARD, *(path for path in (BUILD / "lib").rglob("*") if path.is_file())]
-    for path in (path for path in files if path.read_bytes()[:4] == b"\x7fELF"):
+    binaries = [path for path in files if path.read_bytes()[:4] == b"\x7fELF"]
+    assert {CUGUARD, SHIM} < set(binaries)
+    for path in binaries:
         versions = re.findall(r"GLIBC_2\.(\d+)", elf("--version-info", path))
+        assert versions or path not in (CUGUARD, SHIM)
         assert max(map(int, versions), default=0) <= 17, path
 
 
@@ -45,10 +51,24 @@ def test_it_works_under_the_loader_of_glibc_2_17(guard, program):
         assert (job.returncode, job.stdout, job.said) == (0, "glibc 2.17\n", "")
 
 
-def test_its_unwinder_is_private():
-    unwinder = BUILD / "lib/cuguard/unwind.so"
-    assert "libunwind.so" not in elf("--dynamic", unwinder)
-    assert not re.search("libcuda|libcudnn", str(SHIM.relative_to(BUILD)))
+def beside_its_own_unwinder(loads_it_first):
+    if not loads_it_first:
+        open_driver().get("cuMemAlloc_v2", 1)
+        assert "/unwind.so" in Path("/proc/self/maps").read_text()
+    own = ctypes.CDLL("libunwind.so.8", ctypes.RTLD_GLOBAL)
+    calls = ctypes.c_int.in_dll(own, "calls_received")
+    try:
+        greedy()
+    finally:
+        print(calls.value, ctypes.CDLL(None).unw_backtrace(None, 0), calls.value)
+
+
+@pytest.mark.parametrize("host_is_first", [True, False])
+def test_its_unwinder_and_the_hosts_do_not_stand_in_for_each_other(guard, host_is_first):
+    job = guard.run([beside_its_own_unwinder, host_is_first], "--stacks native", LD_LIBRARY_PATH=HOSTS / "unwinder")
+    # Only the host's own call reached the host's library.
+    assert job.stdout == "0 -1 1\n", job
+    assert len(job.unrecovered[0]["stack"]["native"]) > 3
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,8 @@ def test_traces_are_private_and_hold_no_arguments_or_other_variables(guard):
 
 def test_the_manual_has_every_setting():
     manual = (ROOT / "docs/settings.md").read_text()
-    names = set(re.findall(r"CUGUARD_[A-Z_]+|--[a-z-]+", cuguard("run", "--help").stdout)) - {"--help"}
+    name = re.compile(r"CUGUARD_[A-Z_]+|--[a-z-]+")
+    names = set(name.findall(cuguard("run", "--help").stdout)) - {"--help"}
     assert len(names) > 20
-    assert [name for name in names if name not in manual] == []
+    # Whole names, since --log is a part of --log-file.
+    assert names - set(name.findall(manual)) == set()

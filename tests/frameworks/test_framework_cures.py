@@ -91,8 +91,6 @@ def test_emptying_the_cache_takes_no_memory_and_is_no_out_of_memory_event(scenar
     job = scenario.guarded("--fix", "torch_observed.py", PYTORCH_CUDA_ALLOC_CONF=allocator).ok()
     assert "had PyTorch empty its cache" in job.said
     assert job.stdout == "[] 0\n"
-    assert all(
-        call["code"] != 0
-        for call in job.calls
-        if call.get("injected") and call["call"] in ("cudaMalloc", "cuMemCreate")
-    )
+    made_up = [call for call in job.calls if call.get("injected") and call["call"] in ("cudaMalloc", "cuMemCreate")]
+    assert made_up
+    assert all(call["code"] != 0 for call in made_up)
