@@ -47,7 +47,7 @@ class Node:
 
 
 def age(run, days, size=0):
-    for trace in run.iterdir():
+    for trace in run.glob("*.trace"):
         os.truncate(trace, max(size, trace.stat().st_size))
     for path in [*run.iterdir(), run]:
         os.utime(path, (time.time() - days * DAY,) * 2)
@@ -153,17 +153,97 @@ def test_many_small_runs_are_pruned_too(node):
     assert set(node.runs()) == {"model", "new", *(f"copy{number}" for number in range(499))}
 
 
+def worker_traces(node, name, count, *, days, healthy=True, size=0):
+    """Finished workers of the run "service", the first being the newest."""
+    (model,) = node.old_run(name, days=days, healthy=healthy).iterdir()
+    service = node.output / "service"
+    service.mkdir(exist_ok=True)
+    for number in range(count):
+        copy = shutil.copy(model, service / f"{name}{number}-{model.name}")
+        os.truncate(copy, max(size, model.stat().st_size))
+        os.utime(copy, (time.time() - days * DAY - number,) * 2)
+    shutil.rmtree(model.parent)
+    os.utime(service, (time.time() - 2,) * 2)
+
+
+def names_in(run):
+    return sorted(path.name.split("-")[0] for path in run.glob("*.trace"))
+
+
+@pytest.mark.parametrize("way", ["parent", "exec"])
+def test_a_service_stays_within_the_bound_and_keeps_its_failed_workers(node, way):
+    worker_traces(node, "failed", 1, days=9, healthy=False, size=200 * MiB)
+    worker_traces(node, "worker", 20, days=1, size=200 * MiB)
+    node.run("--fix", *WAYS[way], DEMO, CUGUARD_RUN="service").ok()
+    assert names_in(node.output / "service") == ["demo", "failed0", "worker0", "worker1", "worker2", "worker3"]
+
+
+def test_a_service_with_small_workers_is_bounded_too(node):
+    worker_traces(node, "worker", 2100, days=1)
+    node.run("--fix", "--", DEMO, CUGUARD_RUN="service").ok()
+    assert set(names_in(node.output / "service")) == {"demo", *(f"worker{number}" for number in range(2000))}
+
+
+def test_a_service_prunes_as_it_goes(node):
+    grow = f"truncate -s 600M '{node.output}'/*/*.trace"
+    job = node.run("--fix", "--", "sh", "-c", f"for worker in 1 2 3 4; do '{DEMO}'; {grow}; sleep 1; done").ok()
+    assert len(job.files) == 2
+
+
+def test_a_run_in_a_chosen_directory_can_be_asked_to_prune_itself(node):
+    node.old_run("neighbour", days=5, size=2048 * MiB)
+    worker_traces(node, "worker", 3, days=1, size=600 * MiB)
+    node.run("--fix", "-o", node.output, "--", DEMO, CUGUARD_RUN="service", CUGUARD_RUN_PRUNED=1).ok()
+    assert (node.runs(), names_in(node.output / "service")) == (["neighbour", "service"], ["demo", "worker0"])
+
+
+def test_a_healthy_run_that_has_just_ended_does_not_push_out_a_failed_one(node):
+    node.old_run("failed", days=9, healthy=False, size=300 * MiB)
+    node.old_run("healthy", days=0, size=900 * MiB)
+    node.run("--fix", "--", DEMO, CUGUARD_RUN="a")
+    assert "failed" in node.runs()
+
+
+def test_a_run_is_failed_if_its_command_failed_after_the_gpu_work(node):
+    assert node.run("--fix", "--", "sh", "-c", f"'{DEMO}'; exit 3", CUGUARD_RUN="failed").returncode == 3
+    age(node.output / "failed", 9, 600 * MiB)
+    node.old_run("healthy", days=1, size=600 * MiB)
+    node.run("--fix", "--", DEMO, CUGUARD_RUN="a")
+    assert node.runs() == ["a", "failed"]
+
+
+@pytest.mark.parametrize("way", ["parent", "exec"])
+def test_a_run_that_succeeded_is_not_failed_by_a_worker_that_was_killed(node, way):
+    node.old_run("failed", days=9, healthy=False, size=600 * MiB)
+    node.run(*WAYS[way], "sh", "-c", '"$@"; true', "sh", *words(abort_on_the_card), CUGUARD_RUN="healthy").ok()
+    age(node.output / "healthy", 1, 600 * MiB)
+    node.run("--fix", "--", DEMO, CUGUARD_RUN="a")
+    assert node.runs() == ["a", "failed"]
+
+
+@pytest.mark.parametrize("word", ["none", "off", "OFF", "0", "No", " false "])
+def test_an_output_that_says_no_makes_no_directory(node, word):
+    jobs = [
+        node.run("-o", word, "--", DEMO, cwd=node.submitted),
+        node.run("--", DEMO, CUGUARD_OUTPUT=word, cwd=node.submitted),
+        node.run(*WAYS["preload"], f"CUGUARD_OUTPUT={word}", DEMO, cwd=node.submitted),
+    ]
+    assert all("cause: pool-preallocation" in job.said for job in jobs)
+    assert [*node.submitted.iterdir(), *node.temporary.iterdir()] == []
+
+
 def test_a_run_that_is_being_written_stays(node):
     command = words([CUGUARD, "run", "--sim", "6gb", "--", *words(hold_the_card)])
     env = clean_environment(TMPDIR=node.temporary, CUGUARD_RUN="live")
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         assert job.stdout.readline() == b"ready\n"
+        node.old_run("failed", days=200, healthy=False)
         age(node.output / "live", 100, 2048 * MiB)
         node.run("--fix", "--", DEMO, CUGUARD_RUN="a")
-        assert node.runs() == ["a", "live"]
+        assert node.runs() == ["a", "failed", "live"]
     age(node.output / "live", 100)
     node.run("--fix", "--", DEMO, CUGUARD_RUN="b")
-    assert node.runs() == ["a", "b"]
+    assert node.runs() == ["a", "b", "failed"]
 
 
 def test_a_run_stays_between_its_processes(node):

@@ -64,7 +64,7 @@ class Engine:
 
 def glibc_files():
     """The demo and a few of this system's programs, with their libraries."""
-    programs = ["/bin/dash", "/usr/bin/printf", "/bin/sleep", "/usr/bin/env"]
+    programs = ["/bin/dash", "/usr/bin/printf", "/bin/sleep", "/usr/bin/env", "/usr/bin/truncate"]
     needed = set(re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", DEMO, *programs], text=True)))
     directory = next(Path(path).parent for path in needed if path.endswith("libc.so.6"))
     needed |= {f"{directory}/lib{name}" for name in ["m.so.6", "dl.so.2", "rt.so.1", "pthread.so.0"]}

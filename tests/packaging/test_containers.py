@@ -108,7 +108,20 @@ def test_another_user_on_a_read_only_root_leaves_traces_that_the_hosts_user_can_
     job.verdict("pool-preallocation")
     (trace,) = job.files
     assert (trace.stat().st_uid, trace.stat().st_mode & 0o777) == (4321, 0o644)
-    assert (trace.parent.stat().st_mode & 0o044, job.traces.stat().st_mode & 0o077) == (0, 0)
+    assert job.traces.stat().st_mode & 0o077 == 0
+
+
+def test_other_users_cannot_list_a_run_in_a_chosen_directory(wrap, tmp_path):
+    wrap(f"--sim 6gb --fix -o {tmp_path}/chosen", "--rm --user 4321:4321 my-image").ok()
+    (run,) = (tmp_path / "chosen").iterdir()
+    assert run.stat().st_mode & 0o044 == 0
+
+
+def test_a_service_in_a_container_prunes_its_own_run(wrap):
+    grow = "for trace in $CUGUARD_OUTPUT/$CUGUARD_RUN/*.trace; do /usr/bin/truncate -s 600M $trace; done"
+    script = f"for worker in 1 2 3 4; do /app/demo; {grow}; /bin/sleep 1; done"
+    job = wrap("--sim 6gb --fix", "--rm --user 4321:4321 my-image /bin/dash -c", script).ok()
+    assert len(job.files) == 2
 
 
 def test_the_containers_own_preload_is_kept(wrap):

@@ -31,8 +31,15 @@ void set(Words& command, std::string_view variable, std::string_view value) {
 void share_run(Words& command, const Settings& settings) {
     begin_run(settings);
     const std::string directory = make_run_directory(settings, run_name());
-    // The container's user may be anyone. Others cannot list the directory, and so cannot find the random names in it.
-    chmod(directory.c_str(), S_ISVTX | 0733);
+    // The container's user may be anyone.
+    if (settings.output.empty()) {
+        // Only the run is mounted, so it must prune itself, which takes listing it. The directory above is private.
+        chmod(directory.c_str(), S_ISVTX | 0777);
+        set(command, pruned_variable, "1");
+    } else {
+        // Others cannot list the directory, and so cannot find the random names in it.
+        chmod(directory.c_str(), S_ISVTX | 0733);
+    }
     mount(command, directory, directory, "rw,z");
     set(command, "CUGUARD_OUTPUT", directory_of(directory));
     set(command, internal_variable::run, file_name(directory));

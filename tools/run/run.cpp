@@ -14,6 +14,7 @@
 #include "tracer/base/log.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
+#include "tracer/host/retention.hpp"
 #include "tracer/host/runs.hpp"
 
 namespace cuguard {
@@ -49,6 +50,7 @@ int run(const RunOptions& options) {
 
     const Outcome outcome = supervise([&] { execute(options.command); }, [&] { record_interrupt(directory); });
     end_like_if_interrupted(outcome.status);
+    record_outcome(settings, directory, outcome.status != 0);
     try {
         explain_run(settings, directory, outcome);
         if ((settings.fix || outcome.status != 0) && !left_traces(directory)) name_boundary();

@@ -61,9 +61,9 @@ constexpr Setting table[] = {
     {"CUGUARD_LIMIT", "--limit", "SIZE", "none", "Cap each process's allocations on each GPU: 4G or 50%",
      [](Settings& s, Text text) { s.limit = parse_optional_amount(text); }},
     {"CUGUARD_OUTPUT", "-o,--output", "DIR", "a private directory under the temporary one",
-     "Where traces go, in a subdirectory per run; none writes no file",
+     "Where traces go, in a subdirectory per run; none or off writes no file",
      [](Settings& s, Text text) {
-         s.write_trace = !is_word(text, "none");
+         s.write_trace = !is_word(text, "none off no false 0");
          if (s.write_trace) s.output = parse_path(text);
      }},
     {"CUGUARD_MAX_TRACE", "--max-trace", "SIZE", "256M", "Disk per process; past it the oldest calls are dropped",
@@ -88,7 +88,7 @@ constexpr Setting table[] = {
          s.log = static_cast<LogLevel>(parse_choice(is_word(text, "warning") ? "warn" : text, "off warn info trace"));
      }},
     {"CUGUARD_LOG_FILE", "--log-file", "FILE", "stderr", "Where log lines go; %p stands for the pid",
-     [](Settings& s, Text text) { s.log_file = is_word(text, "stderr") ? "" : parse_path(text); }},
+     [](Settings& s, Text text) { s.log_file = is_word(text, "stderr /dev/stderr") ? "" : parse_path(text); }},
     {"CUGUARD_DISABLE", "", "", "off", "Forward every call and do nothing else",
      [](Settings& s, Text text) { s.disable = parse_switch(text); }},
 };

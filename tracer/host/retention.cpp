@@ -1,3 +1,5 @@
+// Pruning goes trace by trace, since a service is one run for as long as it lives. The finished traces are ranked by
+// what they are worth, and then by age. They are kept from the top down until the limits are reached.
 #include "tracer/host/retention.hpp"
 
 #include <fcntl.h>
@@ -8,6 +10,9 @@
 
 #include <algorithm>
 #include <ctime>
+#include <set>
+#include <tuple>
+#include <vector>
 
 #include "tracer/base/log.hpp"
 #include "tracer/base/system.hpp"
@@ -20,67 +25,200 @@ namespace {
 
 constexpr uint64_t most_bytes = 1024 * MiB;
 constexpr size_t most_runs = 500;
+/// This also bounds how long pruning takes.
+constexpr size_t most_traces = 2000;
 
-/// In seconds. A run this young may be about to get its first trace, or its next.
+/// In seconds. A run this young may be about to get its next trace, and a trace this young its header.
 constexpr time_t young = 60;
 /// A writer that we cannot see is taken for dead after this long a silence.
 constexpr time_t forgotten = time_t{30} * 24 * 3600;
 
+/// Empty files in a run's directory.
+constexpr const char* failed_mark = "/failed";
+constexpr const char* succeeded_mark = "/succeeded";
+
+/// From what is deleted first to what is deleted last.
+enum class Worth : uint8_t {
+    healthy,
+    beside_failure,  ///< healthy, in a run that failed
+    doubtful,        ///< ended without a word, which may have been a crash
+    failed,
+    in_use,  ///< never deleted
+};
+
+struct StoredTrace {
+    std::string path;
+    size_t run = 0;
+    time_t changed = 0;
+    uint64_t bytes = 0;
+    Worth worth = Worth::healthy;
+};
+
 struct Run {
     std::string path;
     time_t changed = 0;
-    uint64_t bytes = 0;
-    std::vector<std::string> traces;
+    std::vector<StoredTrace> traces;  ///< the oldest first
+    bool may_go_on = false;
 };
 
-enum class Standing : uint8_t { healthy, failed, live };
+/// What is being kept.
+class Budget {
+public:
+    void add(const StoredTrace& trace) {
+        bytes_ += trace.bytes;
+        ++traces_;
+        if (runs_.size() < most_runs) runs_.insert(trace.run);
+    }
 
-std::vector<Run> list_runs(const std::string& output) {
-    std::vector<Run> runs;
-    for (const std::string& name : list_directory(output)) {
-        Run run{fmt::format("{}/{}", output, name)};
-        struct stat status{};
-        if (lstat(run.path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) continue;
-        run.changed = status.st_mtime;
-        for (std::string& trace : traces_in(run.path)) {
-            if (lstat(trace.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
-            run.changed = std::max(run.changed, status.st_mtime);
-            run.bytes += status.st_size;
-            run.traces.push_back(std::move(trace));
+    /// Whether a trace that has been added was within the limits.
+    bool covers(const StoredTrace& trace) const {
+        return bytes_ <= most_bytes && traces_ <= most_traces && runs_.contains(trace.run);
+    }
+
+private:
+    uint64_t bytes_ = 0;
+    size_t traces_ = 0;
+    std::set<size_t> runs_;
+};
+
+/// Adds the run at `path`, if it is a real directory.
+void add_run(std::vector<Run>& runs, const std::string& path) {
+    struct stat status{};
+    if (lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) return;
+    Run run{path, status.st_mtime};
+    for (std::string& trace : traces_in(path)) {
+        if (lstat(trace.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+        run.changed = std::max(run.changed, status.st_mtime);
+        run.traces.push_back({std::move(trace), runs.size(), status.st_mtime, static_cast<uint64_t>(status.st_size)});
+    }
+    std::ranges::sort(run.traces, {}, &StoredTrace::changed);
+    runs.push_back(std::move(run));
+}
+
+bool is_within_limits(const std::vector<Run>& runs) {
+    Budget budget;
+    for (const Run& run : runs) {
+        for (const StoredTrace& trace : run.traces) {
+            budget.add(trace);
+            if (!budget.covers(trace)) return false;
         }
-        runs.push_back(std::move(run));
     }
-    std::ranges::sort(runs, {}, &Run::changed);
-    return runs;
+    return true;
 }
 
-/// Whether the process that a run is named after still runs: DATE-TIME-PID-SALT, or run-PID-START.
-bool has_live_owner(const Run& run) {
+/// The process that a run is named after, if that still runs: DATE-TIME-PID-SALT, or run-PID-START. Otherwise 0.
+pid_t live_owner(const Run& run) {
     const auto fields = split(file_name(run.path), "-");
-    if (fields.size() != (fields.empty() || fields[0] == "run" ? 3 : 4)) return false;
-    const auto status = process_status(parse_integer<pid_t>(fields[fields.size() - 2]).value_or(0));
-    return status && (fields[0] != "run" || parse_integer<uint64_t>(fields[2]) == status->start);
+    const bool has_start = !fields.empty() && fields[0] == "run";
+    if (fields.size() != (has_start ? 3 : 4)) return 0;
+    const pid_t pid = parse_integer<pid_t>(fields[fields.size() - 2]).value_or(0);
+    const std::optional<ProcessStatus> status = process_status(pid);
+    if (!status || (has_start && parse_integer<uint64_t>(fields[2]) != status->start)) return 0;
+    return pid;
 }
 
-Standing standing_of(const std::string& trace, time_t age) {
-    const Descriptor file(open(trace.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-    format::Header header{};
-    if (!file) return Standing::live;
-    std::ignore = pread(file.get(), &header, sizeof header, 0);
-    if (is_written_here(trace)) {
-        const auto writer = process_status(static_cast<pid_t>(header.pid));
-        if (writer && writer->start == header.process_start && writer->state != 'Z') return Standing::live;
-    } else if (header.ending == format::Ending::none && age < forgotten) {
-        return Standing::live;
+/// Pids are used again, so of the runs that are named after one, only the last can be its present holder's.
+void find_runs_that_may_go_on(std::vector<Run>& runs, time_t now) {
+    std::set<pid_t> owners;
+    for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
+        const pid_t owner = live_owner(*run);
+        run->may_go_on = (owner != 0 && owners.insert(owner).second) || now - run->changed < young;
     }
-    return header.ending == format::Ending::exited && header.ending_code == 0 ? Standing::healthy : Standing::failed;
 }
 
-Standing standing_of(const Run& run, time_t age) {
-    if (age < young || has_live_owner(run)) return Standing::live;
-    Standing standing = Standing::healthy;
-    for (const std::string& trace : run.traces) standing = std::max(standing, standing_of(trace, age));
-    return standing;
+bool may_be_written(const std::string& trace, const format::Header& header, time_t age) {
+    if (!is_written_here(trace)) return header.ending == format::Ending::none && age < forgotten;
+    const auto writer = process_status(static_cast<pid_t>(header.pid));
+    return writer && writer->start == header.process_start && writer->state != 'Z';
+}
+
+/// What a trace says of itself.
+Worth own_worth(const StoredTrace& trace, time_t now) {
+    const Descriptor file(open(trace.path.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+    if (!file) return Worth::in_use;
+    format::Header header{};
+    std::ignore = pread(file.get(), &header, sizeof header, 0);
+    const time_t age = now - trace.changed;
+    if (header.magic != format::magic && age < young) return Worth::in_use;
+
+    // A process that has recorded its ending is on its way out, if not gone.
+    if (header.ending == format::Ending::none) {
+        return may_be_written(trace.path, header, age) ? Worth::in_use : Worth::doubtful;
+    }
+    const bool succeeded = header.ending == format::Ending::exited && header.ending_code == 0;
+    return succeeded ? Worth::healthy : Worth::failed;
+}
+
+bool has_mark(const Run& run, const char* mark) { return access((run.path + mark).c_str(), F_OK) == 0; }
+
+void change_worth(Run& run, Worth from, Worth to) {
+    for (StoredTrace& trace : run.traces) {
+        if (trace.worth == from) trace.worth = to;
+    }
+}
+
+/// Judges each trace by itself, and then by the company that it is in.
+void appraise(Run& run, time_t now) {
+    if (run.traces.empty()) return;
+    for (StoredTrace& trace : run.traces) trace.worth = own_worth(trace, now);
+    Worth& newest = run.traces.back().worth;
+    const auto has_failed_trace = [&] {
+        return std::ranges::count(run.traces, Worth::failed, &StoredTrace::worth) > 0;
+    };
+
+    if (has_mark(run, failed_mark)) {
+        change_worth(run, Worth::doubtful, Worth::failed);
+        if (!has_failed_trace()) newest = std::max(newest, Worth::failed);
+    } else if (has_mark(run, succeeded_mark)) {
+        change_worth(run, Worth::doubtful, Worth::healthy);
+        change_worth(run, Worth::failed, Worth::doubtful);
+    }
+    // A run that goes on always has something to report on.
+    if (run.may_go_on && newest == Worth::healthy) newest = Worth::in_use;
+    if (has_failed_trace()) change_worth(run, Worth::healthy, Worth::beside_failure);
+}
+
+/// The finished traces that the limits leave no room for.
+std::vector<const StoredTrace*> surplus_of(const std::vector<Run>& runs) {
+    std::vector<const StoredTrace*> ranked;
+    for (const Run& run : runs) {
+        for (const StoredTrace& trace : run.traces) ranked.push_back(&trace);
+    }
+    // Traces in use take their room from the healthy ones only: a large job that is going well must not push out the
+    // evidence of a failure. So they rank just below the doubtful ones.
+    const auto rank = [](const StoredTrace* trace) {
+        const bool in_use = trace->worth == Worth::in_use;
+        return std::tuple(in_use ? Worth::beside_failure : trace->worth, in_use, trace->changed, trace->run);
+    };
+    std::ranges::sort(ranked, std::greater(), rank);
+
+    Budget budget;
+    std::vector<const StoredTrace*> surplus;
+    for (const StoredTrace* trace : ranked) {
+        budget.add(*trace);
+        if (!budget.covers(*trace) && trace->worth != Worth::in_use) surplus.push_back(trace);
+    }
+    return surplus;
+}
+
+void remove_directory(const Run& run) {
+    for (const char* mark : {failed_mark, succeeded_mark}) unlink((run.path + mark).c_str());
+    rmdir(run.path.c_str());
+}
+
+void prune(std::vector<Run>& runs, time_t now) {
+    if (is_within_limits(runs)) return;
+    find_runs_that_may_go_on(runs, now);
+    for (Run& run : runs) appraise(run, now);
+
+    std::vector<size_t> deleted(runs.size());
+    for (const StoredTrace* trace : surplus_of(runs)) {
+        unlink(trace->path.c_str());
+        const Run& run = runs[trace->run];
+        if (++deleted[trace->run] < run.traces.size() || run.may_go_on) continue;
+        // A container that is still running has the directory mounted.
+        if (std::ranges::all_of(run.traces, is_written_here, &StoredTrace::path)) remove_directory(run);
+    }
 }
 
 /// The copy appears whole or not at all.
@@ -101,33 +239,24 @@ bool copy_into(const std::string& directory, const std::string& trace) {
 
 void prune_runs(const std::string& output) {
     const time_t now = time(nullptr);
-    const std::vector<Run> runs = list_runs(output);
-    uint64_t bytes = 0;
-    size_t count = 0;
+    std::vector<Run> runs;
+    for (const std::string& name : list_directory(output)) add_run(runs, fmt::format("{}/{}", output, name));
     for (const Run& run : runs) {
-        bytes += run.bytes;
-        count += run.traces.empty() ? 0 : 1;
-        if (run.traces.empty() && now - run.changed > forgotten) rmdir(run.path.c_str());
+        if (run.traces.empty() && now - run.changed > forgotten) remove_directory(run);
     }
-    const auto too_full = [&] { return bytes > most_bytes || count > most_runs; };
-    const auto remove = [&](const Run& run) {
-        for (const std::string& trace : run.traces) unlink(trace.c_str());
-        // A container that is still running has the directory mounted.
-        if (std::ranges::all_of(run.traces, is_written_here)) rmdir(run.path.c_str());
-        bytes -= run.bytes;
-        --count;
-    };
+    prune(runs, now);
+}
 
-    std::vector<const Run*> failed;
-    for (const Run& run : runs) {
-        if (!too_full() || run.traces.empty()) continue;
-        const Standing standing = standing_of(run, now - run.changed);
-        if (standing == Standing::healthy) remove(run);
-        if (standing == Standing::failed) failed.push_back(&run);
-    }
-    for (const Run* run : failed) {
-        if (too_full()) remove(*run);
-    }
+void prune_run(const std::string& directory) {
+    std::vector<Run> runs;
+    add_run(runs, directory);
+    prune(runs, time(nullptr));
+}
+
+void record_outcome(const Settings& settings, const std::string& directory, bool failed) {
+    if (!settings.write_trace || !settings.output.empty() || !is_private_directory(output_directory(settings))) return;
+    const std::string mark = directory + (failed ? failed_mark : succeeded_mark);
+    const Descriptor file(open(mark.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
 }
 
 std::string keep_traces(const Settings& settings, const Log& log, const std::string& directory, std::string_view part) {

@@ -1,15 +1,25 @@
 // Which traces stay: the default directory is pruned, and a failed job's traces are saved from Slurm's clean-up.
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include "tracer/base/settings.hpp"
 
 namespace cuguard {
 
 class Log;
 
-/// Deletes old runs from the default directory once it holds more than 1 GiB or 500 runs: healthy ones first, the
-/// oldest first, and none that may still be written. Processes may do this at the same time.
+/// Deletes finished traces from the default directory until it holds at most 1 GiB, 2,000 traces and 500 runs. What is
+/// least likely to be asked about goes first. Processes may do this at the same time.
 void prune_runs(const std::string& output);
+
+/// The same within one run, and without touching its neighbours.
+void prune_run(const std::string& directory);
+
+/// Leaves word for pruning of how a run's command ended, which its traces may not show: a script can fail after its
+/// last GPU process has succeeded, and a job that succeeds can kill its workers.
+void record_outcome(const Settings& settings, const std::string& directory, bool failed);
 
 /// Under Slurm, copies the traces of `part` of a run from the default directory to where the job was submitted.
 /// Returns the directory in which the user will find them.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <ctime>
 
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
@@ -24,7 +25,8 @@ std::string_view variable(std::string_view name) {
     return value != nullptr ? value : "";
 }
 
-bool readable_by_all() { return is_one_of(lowercase(trim(variable(readable_variable))), "1 true yes on"); }
+bool is_on(std::string_view name) { return is_one_of(lowercase(trim(variable(name))), "1 true yes on"); }
+bool readable_by_all() { return is_on(readable_variable); }
 
 uint32_t digest(const std::string& text) { return static_cast<uint32_t>(std::hash<std::string>{}(text)); }
 
@@ -85,6 +87,15 @@ bool preloads_cuguard(pid_t pid) {
     return std::ranges::any_of(split(environment, std::string_view("\0", 1)), preloads);
 }
 
+/// Whether no other process has joined the run in this second. That picks one of many workers to prune for all. It
+/// also makes the run young, so that nobody removes its directory before the trace is in it.
+bool is_first_this_second(const std::string& run) {
+    struct stat status{};
+    if (lstat(run.c_str(), &status) != 0 || status.st_mtime == time(nullptr)) return false;
+    utimensat(AT_FDCWD, run.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+    return true;
+}
+
 }  // namespace
 
 std::string output_directory(const Settings& settings) {
@@ -128,12 +139,13 @@ std::string make_run_directory(const Settings& settings, const std::string& name
         throw InputError(fmt::format("{} is not a private directory of this user", printable(output)));
     }
     std::string run = run_directory(settings, name);
-    if (mkdir(run.c_str(), 0700) != 0) {
-        if (errno != EEXIST) fail("make", run);
-    } else if (settings.output.empty()) {
-        prune_runs(output);
-    } else if (readable_by_all()) {
-        chmod(run.c_str(), 0755);
+    const bool made = mkdir(run.c_str(), 0700) == 0;
+    if (!made && errno != EEXIST) fail("make", run);
+    if (settings.output.empty()) {
+        if (made || is_first_this_second(run)) prune_runs(output);
+    } else {
+        if (made && readable_by_all()) chmod(run.c_str(), 0755);
+        if (is_on(pruned_variable) && is_first_this_second(run)) prune_run(run);
     }
     return run;
 }

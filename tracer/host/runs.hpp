@@ -9,6 +9,8 @@ namespace cuguard {
 constexpr const char* part_variable = "CUGUARD_RUN_PART";
 /// Set where traces are written as one user and read as another, as from a container. It makes them readable by all.
 constexpr const char* readable_variable = "CUGUARD_RUN_READABLE";
+/// Has a run in a chosen directory keep itself within the default directory's limits.
+constexpr const char* pruned_variable = "CUGUARD_RUN_PRUNED";
 
 /// The settings' output directory or, by default, the user's own under the temporary one.
 std::string output_directory(const Settings& settings);
@@ -26,8 +28,8 @@ std::string run_name();
 
 std::string run_directory(const Settings& settings, const std::string& name);
 
-/// Makes a run's directory if it is not there yet, and returns it. Whoever makes one in the default directory prunes
-/// that. Throws InputError.
+/// Makes a run's directory if it is not there yet, and returns it. In the default directory this also prunes, when the
+/// run is new and otherwise at most once a second. Throws InputError.
 std::string make_run_directory(const Settings& settings, const std::string& name);
 
 /// Makes an empty trace file under a name that no other process can have, and returns it. Throws InputError.
