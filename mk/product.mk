@@ -23,10 +23,11 @@ $(BUILD)/obj/%.o: %.S
 	$Q$(CXX) -I. -MMD -MP -c $< -o $@
 
 # libdl must be loaded even if nothing imports from it: before glibc 2.34 it has the real dlsym.
-$(SHIM): $(call objects,$(call sources,shim)) $(TRACER) shim/exports.map
+$(SHIM): $(call objects,$(call sources,shim)) $(TRACER) shim/exports.map scripts/hide-from-musl
 	$(call step,LINK)
 	$Q$(CXX) -shared $(filter %.o %.a,$^) -o $@ $(SEALED) -Wl,--version-script=shim/exports.map,-Bsymbolic \
 	    -Wl,-z,defs,-z,nodelete,-z,relro,-O1,--hash-style=gnu -pthread -Wl,--no-as-needed -ldl -Wl,--as-needed
+	$Qscripts/hide-from-musl $(shell $(CXX) -print-prog-name=readelf) $@
 
 # The copy gets a soname of its own, of the same length, so that it never stands in for a libunwind of the host's.
 $(UNWINDER):

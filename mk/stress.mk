@@ -28,7 +28,8 @@ ifdef SANITIZE
 SEALED += $(SANITIZE)
 # A sanitizer calls dlsym while it starts, so the code that answers cannot be instrumented, nor call a copy of an inline
 # function that is.
-UNINSTRUMENTED := $(call objects,$(patsubst %,shim/interpose/%.cpp,entry lookups loader module))
+UNINSTRUMENTED := $(call objects,$(patsubst %,shim/interpose/%.cpp,entry lookups loader module next_function) \
+    shim/sanitizer.cpp shim/musl_decoys.cpp)
 CODE_FLAGS += $(if $(filter $@,$(UNINSTRUMENTED)),-O2,$(SANITIZE) -O1)
 $(SHIM): $(call objects,tests/stress/loader_lock.cpp)
 $(SHIM): SEALED += -Wl,--wrap=dl_iterate_phdr

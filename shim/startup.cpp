@@ -7,6 +7,7 @@
 #include "shim/interpose/fork.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/loads.hpp"
+#include "shim/interpose/redirects.hpp"
 #include "shim/prevention/switches.hpp"
 #include "shim/session.hpp"
 #include "tracer/base/log.hpp"
@@ -60,7 +61,7 @@ void anchor_path(const char* name, const std::string& absolute) {
     const Configuration* found = configuration();
     if (found == nullptr || found->settings.disable) return;
     quietly([&] {
-        stderr_was_closed = fcntl(STDERR_FILENO, F_GETFD) < 0;
+        watch_stderr();
         if (!found->complaints.empty()) complain(*found);
         anchor_path("CUGUARD_OUTPUT", found->settings.output);
         anchor_path("CUGUARD_LOG_FILE", found->settings.log_file);
@@ -74,12 +75,6 @@ void anchor_path(const char* name, const std::string& absolute) {
 [[gnu::destructor]] void finish() { settle_load(); }
 
 }  // namespace
-
-/// A program built with AddressSanitizer aborts if any library is loaded before the sanitizer's own, for fear that it
-/// replaces malloc. This one does not, and says so through the sanitizer's hook for default options.
-extern "C" [[gnu::visibility("default"), gnu::no_sanitize("address")]] const char* __asan_default_options() {
-    return "verify_asan_link_order=0";
-}
 
 const Settings& settings() noexcept {
     if (const Configuration* found = configuration()) [[likely]] {

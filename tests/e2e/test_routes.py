@@ -158,12 +158,14 @@ def assert_recorded(job, names):
 
 def test_the_cases_cover_every_export():
     listing = subprocess.check_output(["nm", "-D", "--defined-only", SHIM], text=True)
-    exports = {line.split()[-1] for line in listing.splitlines()}
+    exports = {line.split()[-1].partition("@")[0] for line in listing.splitlines()}
     resolvers = {"cuGetProcAddress", "cuGetProcAddress_v2"} | {
         f"cudaGetDriverEntryPoint{kind}{twin}" for kind in ("", "ByVersion") for twin in ("", "_ptsz")
     }
-    loader = {"dlsym", "dlvsym", "dlopen", "dlclose", "dlerror", "dladdr"}
-    assert exports == set(CALLS) | resolvers | loader | {"_exit", "__asan_default_options"}
+    loader = {"dlsym", "dlvsym", "dlopen", "dlclose", "dlerror", "dladdr", "dl_iterate_phdr"}
+    redirects = {"dup2", "dup3", "freopen", "freopen64"}
+    decoys = {"stdin", "__libc_start_main"}
+    assert exports == set(CALLS) | resolvers | loader | redirects | decoys | {"_exit"}
 
 
 @pytest.mark.parametrize(

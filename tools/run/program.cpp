@@ -86,7 +86,7 @@ std::optional<Obstacle> obstacle_in(const std::string& name) {
             return because("is statically linked", false, "; programs that it starts are still covered");
         }
         if (program->machine != own->machine) return because("is for another kind of processor", true);
-        if (contains(program->loader, "ld-musl")) return because("uses musl and not glibc", true);
+        if (contains(program->loader, "ld-musl")) return because("uses musl and not glibc", false);
     }
     if (gains_privilege(path)) return because("is setuid, setgid or has file capabilities", false);
     return std::nullopt;

@@ -8,6 +8,7 @@
 
 #include <csignal>
 
+#include "tracer/base/standard_error.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
 
@@ -15,7 +16,8 @@ namespace cuguard {
 namespace {
 
 /// Writes without the SIGPIPE of a closed pipe or the SIGXFSZ of a size limit, either of which would end the host.
-void write_quietly(int fd, std::string_view text) {
+/// Returns whether all was written.
+bool write_quietly(int fd, std::string_view text) {
     sigset_t fatal;
     sigset_t before;
     sigset_t pending;
@@ -41,7 +43,11 @@ void write_quietly(int fd, std::string_view text) {
         break;
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    return text.empty();
 }
+
+/// A sink has no way to return a result through the logger.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool was_written = false;
 
 /// Takes no lock: each message is one appending write.
 class Sink final : public spdlog::sinks::sink {
@@ -61,17 +67,17 @@ public:
         if (!path_.empty() && !file && !complained_.exchange(true)) {
             text.insert(0, fmt::format("{}: cannot write {}: {}\n", name, printable(path_), error_text(errno)));
         }
-        if (file || stderr_is_ours()) write_quietly(file ? file.get() : STDERR_FILENO, text);
+        if (file) {
+            was_written = write_quietly(file.get(), text);
+        } else if (descriptor_2_is_stderr()) {
+            was_written = write_quietly(STDERR_FILENO, text);
+        }
     }
     void flush() override {}
     void set_pattern(const std::string& /*pattern*/) override {}
     void set_formatter(std::unique_ptr<spdlog::formatter> /*formatter*/) override {}
 
 private:
-    /// A host that has closed stderr gets descriptor 2 for the next file that it opens. A real stderr was open
-    /// at the start and would survive exec; anything else there is the host's data.
-    static bool stderr_is_ours() { return fcntl(STDERR_FILENO, F_GETFD) == 0 && !stderr_was_closed; }
-
     std::string path_;
     std::atomic<bool> complained_ = false;
 };
@@ -94,14 +100,16 @@ Log::Log(const Settings& settings, int pid) : level_(settings.log) {
 
 Log::~Log() = default;
 
-void Log::write(LogLevel level, std::string_view line) const {
+bool Log::write(LogLevel level, std::string_view line) const {
+    was_written = false;
     logger_->log(to_spdlog(level), spdlog::string_view_t(line.data(), line.size()));
+    return was_written;
 }
 
-void Log::write(LogLevel level, std::span<const std::string> lines) const {
+bool Log::write(LogLevel level, std::span<const std::string> lines) const {
     std::string text;
     for (const std::string& line : lines) text.append(line).append("\n");
-    write(level, text);
+    return write(level, text);
 }
 
 }  // namespace cuguard

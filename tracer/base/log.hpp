@@ -2,6 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <string>
+#include <string_view>
 
 #include "tracer/base/settings.hpp"
 
@@ -11,10 +14,7 @@ class logger;
 
 namespace cuguard {
 
-/// Set at start-up if descriptor 2 was not open.
-inline constinit bool stderr_was_closed = false;
-
-/// A write that fails is dropped. It raises no signal in the host and leaves no descriptor open.
+/// A write that fails is dropped. It raises no signal in the host, leaves no descriptor open, and needs little stack.
 class Log {
 public:
     /// `pid` replaces %p in the file's name.
@@ -22,9 +22,10 @@ public:
     ~Log();
 
     bool wants(LogLevel level) const { return level <= level_; }
-    void write(LogLevel level, std::string_view line) const;
+    /// Returns whether the whole line was written. It is not if the level is unwanted, or if there is no stderr.
+    bool write(LogLevel level, std::string_view line) const;
     /// The lines stay together, whatever other threads and processes write.
-    void write(LogLevel level, std::span<const std::string> lines) const;
+    bool write(LogLevel level, std::span<const std::string> lines) const;
 
 private:
     LogLevel level_;
