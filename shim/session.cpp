@@ -1,180 +1,223 @@
 #include "shim/session.hpp"
 
-#include <fmt/format.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
+#include "shim/explain/cudnn.hpp"
+#include "shim/explain/failures.hpp"
+#include "shim/heap.hpp"
+#include "shim/interpose/fork.hpp"
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loads.hpp"
+#include "shim/prevention/limit.hpp"
+#include "shim/prevention/rescue.hpp"
+#include "shim/prevention/reserve.hpp"
 #include "shim/prevention/switches.hpp"
 #include "shim/record/identity.hpp"
+#include "shim/record/recording.hpp"
+#include "shim/record/stacks/native.hpp"
 #include "shim/startup.hpp"
-#include "tracer/base/text.hpp"
 #include "tracer/host/machine.hpp"
 #include "tracer/host/retention.hpp"
-#include "tracer/host/runs.hpp"
 
 namespace cuguard::shim {
 namespace {
 
+void on_early_exit(int status, void* argument);
+
+/// Exit handlers run in reverse order, and CUDA's libraries add their own as they start. So that ours runs before
+/// theirs, it is registered again after the first success of each call that may have started one.
+class ExitWatch final : public Policy {
+public:
+    void after_record(Recorder& /*recorder*/, const Invocation& invocation) override {
+        const Call& call = invocation.call;
+        const CallInfo& row = call.info();
+        const bool starts = row.effect == Effect::create || row.effect == Effect::initialise || row.makes_context();
+        if (starts && call.status == 0 && !has_succeeded_[static_cast<size_t>(call.id)].exchange(true)) {
+            on_exit(on_early_exit, nullptr);
+        }
+    }
+
+private:
+    std::atomic<bool> has_succeeded_[call_count]{};
+};
+
+/// It is never destroyed. After a fork the child leaves it untouched and begins one of its own.
+struct Session {
+    explicit Session(const Session* parent) : recording(settings(), parent != nullptr ? &parent->recording : nullptr) {
+        const Settings& chosen = recording.settings;
+        std::vector<Policy*> policies;
+        if (chosen.retry.count() > 0) policies.push_back(new Rescue);
+        if (chosen.reserve) policies.push_back(new Reserve);
+        if (chosen.limit) policies.push_back(new Limit);
+        policies.insert(policies.end(), {&failures, &cudnn, &exits});
+        recording.set_policies(std::move(policies));
+    }
+
+    Recording recording;
+    FailureWatch failures;
+    CudnnWatch cudnn;
+    ExitWatch exits;
+};
+
 constinit std::atomic<Session*> session = nullptr;
 constinit const Session* parent_session = nullptr;
-constinit std::mutex opening;
+constinit Mutex beginning;
+constinit std::optional<pthread_key_t> thread_key;
+/// Why there are no native stacks, until that has been said.
+constinit std::atomic<const std::string*> unwinder_error = nullptr;
 
-void lose_trace(const Log& log, std::string_view why) {
-    log.write(LogLevel::warn, fmt::format("{}; the job goes on, with no further trace", why));
+/// Null if this process has none, whatever it may have inherited.
+Session* own_session() {
+    Session* current = session;
+    return current != nullptr && current->recording.mark.is_this_process() ? current : nullptr;
 }
 
-void on_abandon(int error) {
-    const Session* current = session;
-    const std::string why = "cannot write the trace: " + error_text(error);
-    current != nullptr ? lose_trace(current->log, why) : lose_trace(Log(settings(), getpid()), why);
-}
-
-/// Runs a step towards the trace file. If it fails, the trace lives in memory.
-std::string attempt(const Log& log, bool wanted, auto step) {
-    try {
-        return wanted ? step() : "";
-    } catch (const InputError& error) {
-        lose_trace(log, error.what());
-        return "";
+void tell_unwinder_error(const Log& log) {
+    if (const std::string* error = unwinder_error.exchange(nullptr)) {
+        log.write(LogLevel::warn, "no native stacks will be recorded: " + printable(*error));
     }
+}
+
+void record_introduction(Recorder& recorder) {
+    fact::Process process = describe_process(recorder.settings);
+    if (parent_session != nullptr) {
+        if (const Recording::FirstCall* first = parent_session->recording.first_call) {
+            process.parent_call = info(first->id).name;
+            process.parent_origin = first->origin;
+        }
+    }
+    recorder.note(process);
+    recorder.note(probe_environment());
+    for (const fact::Intervention& done : switch_interventions()) recorder.intervene(done.kind, done.text);
+}
+
+// The end of the process
+
+/// exit() may have been called by a signal handler that interrupted a hook, which will never go on.
+void leave_interrupted_hook() {
+    if (in_own_work || this_thread.nesting.depth == Nesting::writing) this_thread.forget_recorder();
+    in_own_work = false;
+    this_thread.nesting = {};
+}
+
+/// Null if there is nothing to explain.
+Recorder* recorder_for_verdicts(Session& current) {
+    return current.recording.store.header().has_failure != 0 ? open_recorder() : nullptr;
+}
+
+void on_early_exit(int status, void* /*argument*/) {
+    Session* current = own_session();
+    if (current == nullptr || current->recording.exiting.exchange(true) || (status & 0xff) == 0) return;
+    leave_interrupted_hook();
+    if (Recorder* recorder = recorder_for_verdicts(*current)) FailureWatch::complete_evidence(*recorder);
 }
 
 void on_process_exit(int status, void* /*argument*/) {
+    leave_interrupted_hook();
     settle_load();
-    Session* current = session;
+    on_early_exit(status, nullptr);
+    Session* current = own_session();
     if (current == nullptr) return;
-    current->exiting = true;
-    current->store.record_ending(status & 0xff);
-    quietly([&] { explain_ending(*current, status & 0xff); });
-    if ((status & 0xff) == 0) return;
-    quietly([&] { keep_traces(current->settings, current->log, current->directory, std::to_string(current->pid)); });
-}
 
-void on_thread_exit(void* /*value*/) {
-    release_loader_state();
-    this_thread.quick = false;
-    Recorder* recorder = std::exchange(this_thread.recorder, nullptr);
-    if (recorder == nullptr) return;
-    quietly([&] {
-        const std::lock_guard lock(recorder->session.mutex);
-        recorder->session.idle_recorders.push_back(recorder);
+    Recording& recording = current->recording;
+    status &= 0xff;
+    recording.store.record_ending(status);
+    if (Recorder* recorder = recorder_for_verdicts(*current)) {
+        quietly([&] { current->failures.explain_ending(*recorder, status); });
+    }
+    aside([&] {
+        recording.store.secure(true);
+        if (status != 0)
+            keep_traces(recording.settings, recording.log, recording.directory(), std::to_string(recording.pid));
     });
 }
 
-Recorder& attach(Session& owner) {
-    Recorder* recorder = nullptr;
-    {
-        const std::lock_guard lock(owner.mutex);
-        if (owner.idle_recorders.empty()) owner.idle_recorders.push_back(new Recorder(owner, owner.lanes++));
-        recorder = owner.idle_recorders.back();
-        owner.idle_recorders.pop_back();
-    }
-    recorder->lane.move_to({.thread = static_cast<uint32_t>(syscall(SYS_gettid))});
-    this_thread.recorder = recorder;
-    this_thread.quick = owner.allows_quick_path();
-    release_at_thread_exit();
-    return *recorder;
+/// A child inherits the handler. on_exit, unlike atexit, tells it the status.
+void watch_exit() {
+    static constinit std::atomic<bool> is_watched = false;
+    if (!is_watched.exchange(true)) on_exit(on_process_exit, nullptr);
 }
 
-void begin_session() {
-    const std::lock_guard lock(opening);
-    if (session != nullptr) return;
-    make_private_jit_cache();
-    auto* fresh = new Session(parent_session);
-    Recorder& recorder = attach(*fresh);
-    recorder.note(describe_process(fresh->settings, parent_session));
-    recorder.note(probe_environment());
-    for (const fact::Intervention& done : switch_interventions()) recorder.intervene(done.kind, done.text);
-    session = fresh;
-    // A child inherits its parent's handler. on_exit, unlike atexit, is told the status.
-    if (parent_session == nullptr) on_exit(on_process_exit, nullptr);
+// Threads and forks
+
+void on_thread_exit(void* /*value*/) {
+    release_loader_state();
+    close_recorder();
+}
+
+void abandon_parent() {
+    abandon_heap();
+    if (const Session* inherited = session.exchange(nullptr)) parent_session = inherited;
+    new (&beginning) Mutex;
+    this_thread.forget_recorder();
 }
 
 }  // namespace
 
-Session::Session(const Session* parent)
-    : settings(shim::settings()),
-      pid(getpid()),
-      log(settings, pid),
-      run(parent != nullptr ? parent->run : run_name()),
-      directory(attempt(log, settings.write_trace, [&] { return make_run_directory(settings, run); })),
-      store(attempt(log, !directory.empty(), [&] { return make_trace_file(directory, program_name()); }),
-            settings.max_trace, on_abandon) {}
-
-void Recorder::relocate(const Driver* cuda, uint64_t context) noexcept {
-    quietly([&] {
-        context_changes = session.context_changes;
-        int ordinal = no_device;
-        if (context != 0 && (cuda->current_device == nullptr || cuda->current_device(&ordinal) != 0))
-            ordinal = no_device;
-        const bool moved = ordinal != lane.place().device;
-        lane.move_to({lane.place().thread, ordinal, context});
-        if (moved && ordinal != no_device) device(ordinal);
-        // A context that is current but has yet to be activated may not know its device.
-        if (context != 0 && ordinal == no_device) --context_changes;
-    });
+void watch_threads_and_forks() {
+    if (pthread_key_t key = 0; pthread_key_create(&key, on_thread_exit) == 0) thread_key = key;
+    watch_forks(abandon_parent);
 }
 
-void Recorder::intervene(std::string_view kind, std::string_view text, LogLevel level) {
-    note(fact::Intervention{std::string(kind), std::string(text)});
-    session.log.write(level, printable(text));
-}
-
-fact::Device Recorder::device(int ordinal) {
-    {
-        const std::lock_guard lock(session.mutex);
-        if (const auto known = session.devices.find(ordinal); known != session.devices.end()) return known->second;
-    }
-    const Driver* cuda = driver();
-    const auto described = cuda != nullptr && ordinal >= 0 ? cuda->describe(ordinal) : std::nullopt;
-    if (!described) return {};
-    note(*described);
-    const std::lock_guard lock(session.mutex);
-    return session.devices[ordinal] = *described;
-}
-
-Session* current_session() { return session; }
-
-Recorder* open_recorder() noexcept {
-    if (this_thread.recorder != nullptr || settings().disable) return this_thread.recorder;
-    quietly([] {
-        if (session == nullptr) begin_session();
-        if (this_thread.recorder == nullptr) attach(*session);
-    });
-    return this_thread.recorder;
-}
-
-void release_at_thread_exit() {
-    static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-    static constinit std::optional<pthread_key_t> key;
-    pthread_once(&once, [] {
-        if (pthread_key_t made = 0; pthread_key_create(&made, on_thread_exit) == 0) key = made;
-    });
-    if (key) pthread_setspecific(*key, &this_thread);
-}
-
-void notice_exit_early() {
-    on_exit(
-        [](int /*status*/, void* /*argument*/) {
-            if (Session* current = session) current->exiting = true;
-        },
-        nullptr);
-}
-
-void abandon_session() {
-    if (const Session* inherited = session.exchange(nullptr)) parent_session = inherited;
-    new (&opening) std::mutex;
-    this_thread.recorder = nullptr;
-    this_thread.quick = false;
-}
-
-// Python's workers leave through _exit. It may be called in a signal handler or in the child of a vfork.
-extern "C" [[gnu::visibility("default")]] void _exit(int status) {
+Recording* current_recording() {
     Session* current = session;
-    if (current != nullptr && current->pid == getpid()) current->store.record_ending(status & 0xff);
+    return current != nullptr ? &current->recording : nullptr;
+}
+
+Recording& begin_recording() {
+    const std::lock_guard lock(beginning);
+    if (Recording* begun = current_recording()) return *begun;
+    make_private_jit_cache();
+    auto* fresh = new Session(parent_session);
+    record_introduction(take_recorder(fresh->recording));
+    session = fresh;
+    watch_exit();
+    tell_unwinder_error(fresh->recording.log);
+    return fresh->recording;
+}
+
+// What interposition tells of
+
+bool listener::is_disabled() noexcept { return settings().disable; }
+
+void listener::prepare_for_calls() noexcept {
+    static constinit std::atomic<bool> is_prepared = false;
+    if (is_prepared || is_disabled() || !settings().native_stacks) return;
+    aside([] {
+        std::string error = open_unwinder();
+        if (is_prepared.exchange(true) || error.empty()) return;
+        unwinder_error = new std::string(std::move(error));
+        if (const Session* current = own_session()) tell_unwinder_error(current->recording.log);
+    });
+}
+
+void listener::on_load(std::string_view library) {
+    // It matters only as the end of a search in which other names failed.
+    Session* current = own_session();
+    Recorder* recorder = current != nullptr ? recorder_for_verdicts(*current) : nullptr;
+    if (recorder != nullptr) recorder->note(fact::Load{std::string(library)});
+}
+
+void listener::on_failed_load(std::string_view library, std::string_view error) {
+    prepare_for_calls();
+    if (Recorder* recorder = open_recorder()) session.load()->failures.on_failed_load(*recorder, library, error);
+}
+
+void listener::on_hidden_library(std::string_view library) {
+    if (Recorder* recorder = open_recorder()) recorder->note(fact::BlindSpot{std::string(library)});
+}
+
+void listener::release_at_thread_exit() {
+    if (thread_key) pthread_setspecific(*thread_key, &this_thread);
+}
+
+/// Python's workers leave through _exit. It may be called in a signal handler, or in the child of a vfork, which shares
+/// its parent's memory.
+extern "C" [[gnu::visibility("default")]] void _exit(int status) {
+    Session* current = own_session();
+    if (current != nullptr && current->recording.pid == getpid()) current->recording.store.record_ending(status & 0xff);
     next_loader().exit(status);
     __builtin_unreachable();
 }

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "shim/explain/failures.hpp"
-#include "shim/interpose/fork.hpp"
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/redirects.hpp"
 #include "shim/prevention/switches.hpp"
+#include "shim/prevention/variables.hpp"
 #include "shim/session.hpp"
 #include "tracer/base/log.hpp"
 #include "tracer/base/text.hpp"
@@ -23,9 +23,6 @@ struct Configuration {
 
 constinit std::atomic<const Configuration*> current = nullptr;
 
-/// glibc's own setenv, since a host such as bash replaces it with one that is not ready before main.
-void set_variable(const char* name, const std::string& value) { system_loader().setenv(name, value.c_str(), 1); }
-
 const Configuration* configuration() noexcept {
     const Configuration* known = current.load(std::memory_order_acquire);
     if (known != nullptr) return known;
@@ -33,7 +30,7 @@ const Configuration* configuration() noexcept {
         auto fresh = std::make_unique<Configuration>();
         if (!current.compare_exchange_strong(known, fresh.get())) return;
         known = fresh.release();
-        if (!known->settings.disable) watch_forks(abandon_session);
+        if (!known->settings.disable) watch_threads_and_forks();
     });
     return known;
 }
@@ -68,6 +65,7 @@ void anchor_path(const char* name, const std::string& absolute) {
         // Python copies the environment as it starts, so this cannot wait for the first CUDA call.
         if (found->settings.growth) set_growth_switches();
         if (found->settings.fix) replace_unusable_jit_cache();
+        if (is_cuda_loaded()) listener::prepare_for_calls();
     });
 }
 
@@ -86,13 +84,6 @@ const Settings& settings() noexcept {
         ~Fallback() {}
     } fallback{};
     return fallback.settings;
-}
-
-void change_variable(const std::string& name, const std::string& value) {
-    set_variable(name.c_str(), value);
-    const char* changed = environment_value(internal_variable::changed);
-    if (changed != nullptr && is_one_of(name, changed)) return;
-    set_variable(internal_variable::changed, changed != nullptr ? changed + (" " + name) : name);
 }
 
 }  // namespace cuguard::shim

@@ -2,9 +2,8 @@
 
 #include <memory>
 
-#include "shim/interpose/entry.hpp"
+#include "shim/interpose/handed_out.hpp"
 #include "shim/interpose/module.hpp"
-#include "shim/record/thread.hpp"
 #include "tracer/calls/libraries.hpp"
 #include "tracer/host/device.hpp"
 
@@ -19,18 +18,17 @@ void load(Function& function, const Module& module, std::initializer_list<std::s
     }
 }
 
-constinit std::atomic<const void*> functions_in_use[entry_count];
-constinit std::atomic<uint32_t> sightings = 0;
-
-/// The loader lists a module before it has relocated it, so only one that the host has functions from may be called.
-bool is_in_use(const Module& module) {
-    return std::ranges::any_of(functions_in_use, [&](const auto& function) { return module.contains(function); });
-}
-
 /// By its soname. Frameworks export stubs of the same functions, and calling those would load the driver.
 bool is_driver(const Module& module) {
-    const auto library = gpu_library(module.soname().empty() ? module.name() : module.soname());
-    return library && library->stem == "libcuda";
+    return is_driver_library(module.soname().empty() ? module.name() : module.soname());
+}
+
+/// Other threads may still be using the one that is known, so it is kept if it is the same, and else never freed.
+Driver* driver_of(const Module& module) {
+    Driver* known = known_driver;
+    const Driver loaded(module);
+    if (known != nullptr && known->address == loaded.address && known->memory_info == loaded.memory_info) return known;
+    return std::make_unique<Driver>(module).release();
 }
 
 }  // namespace
@@ -63,31 +61,32 @@ std::optional<fact::Device> Driver::describe(int device) const {
     return describe_device({total_memory, device_name, device_attribute, device_uuid}, device);
 }
 
+void Driver::trim_pools(int device, std::span<const uint64_t> programs_own) const {
+    if (trim_pool == nullptr) return;
+    if (uint64_t pool = 0; default_pool != nullptr && default_pool(&pool, device) == 0) trim_pool(pool, 0);
+    for (const uint64_t pool : programs_own) trim_pool(pool, 0);
+}
+
 bool Driver::primary_context_is_active(int device) const {
     unsigned flags = 0;
     int active = 1;
     return primary_context_state == nullptr || primary_context_state(device, &flags, &active) != 0 || active != 0;
 }
 
-void notice_function(size_t entry, const void* function) {
-    if (functions_in_use[entry].exchange(function) != function) ++sightings;
-}
-
 const Driver* find_driver() noexcept {
+    // There is no use in looking again until a function has been handed out or a module has gone.
     static constinit std::atomic<uint64_t> absent_at = 0;
     const uint32_t now = unloads;
-    const uint64_t stamp = uint64_t{sightings} << 32 | now;
+    const uint64_t stamp = uint64_t{functions_noticed()} << 32 | now;
     if (stamp == absent_at) return nullptr;
+
     Driver* found = nullptr;
-    quietly([&] {
+    aside([&] {
         with_modules([&](Modules modules) {
             const auto module =
                 std::ranges::find_if(modules, [](const Module& each) { return is_driver(each) && is_in_use(each); });
             if (module != modules.end()) {
-                const Driver loaded(*module);
-                found = known_driver;
-                if (found == nullptr || found->address != loaded.address || found->memory_info != loaded.memory_info)
-                    found = std::make_unique<Driver>(*module).release();
+                found = driver_of(*module);
                 found->valid_at = now;
             }
             known_driver = found;
@@ -95,6 +94,14 @@ const Driver* find_driver() noexcept {
         if (found == nullptr) absent_at = stamp;
     });
     return found;
+}
+
+std::optional<uint64_t> free_memory() {
+    const Driver* cuda = driver();
+    uint64_t free = 0;
+    uint64_t total = 0;
+    if (cuda == nullptr || cuda->read_memory(free, total) != 0) return std::nullopt;
+    return free;
 }
 
 RelaxedCapture::RelaxedCapture(const Driver& driver) : exchange_(driver.exchange_capture_mode) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <span>
 
 #include "shim/interpose/loader.hpp"
 #include "tracer/trace/facts.hpp"
@@ -34,12 +35,11 @@ struct Driver {
     int read_memory(uint64_t& free, uint64_t& total) const;
     /// Empty if the driver does not know the device.
     std::optional<fact::Device> describe(int device) const;
+    /// Has the device's default stream-ordered pool, which this makes if need be, and these give back what is idle.
+    void trim_pools(int device, std::span<const uint64_t> programs_own) const;
     /// False only if the driver says so.
     bool primary_context_is_active(int device) const;
 };
-
-/// Told each real function that the host has been given, under its entry's number.
-void notice_function(size_t entry, const void* function);
 
 inline constinit std::atomic<Driver*> known_driver = nullptr;
 const Driver* find_driver() noexcept;
@@ -51,6 +51,9 @@ inline const Driver* driver() {
         known != nullptr && known->valid_at.load(std::memory_order_relaxed) == unloads.load(std::memory_order_relaxed);
     return current ? known : find_driver();
 }
+
+/// What the current context's GPU has free, if there is a driver and a context to ask.
+std::optional<uint64_t> free_memory();
 
 /// While one lives, what this thread asks of the driver cannot spoil a stream capture on another.
 class RelaxedCapture {

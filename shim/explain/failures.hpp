@@ -1,53 +1,45 @@
 // What the process does when something fails: gather evidence, and tell the user if and when it matters.
+//
+// A failed create is explained at once, since few programs survive one. Any other failure may be routine, and is
+// explained only if the process ends badly without having recovered from it.
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <map>
-#include <mutex>
 #include <set>
 
-#include "shim/record/invocation.hpp"
+#include "shim/record/policy.hpp"
+#include "tracer/base/mutex.hpp"
 
 namespace cuguard::shim {
 
-struct Session;
+class FailureWatch final : public Policy {
+public:
+    void after_record(Recorder& recorder, const Invocation& invocation) override;
 
-struct FailureWatch {
-    using Time = std::chrono::steady_clock::time_point;
+    void on_failed_load(Recorder& recorder, std::string_view library, std::string_view error);
 
-    /// One kind of failure: a call and a status.
-    struct Kind {
-        Time last_seen;
-        Time next_probe;
-        std::chrono::seconds probe_gap{1};
-        uint64_t count = 0;
-        uint64_t told = 0;
-        std::optional<Call> unprobed;  ///< the latest instance, if it had no probe
+    /// As soon as a process is known to be exiting with an error, while it still holds its memory.
+    static void complete_evidence(Recorder& recorder);
+    /// Once the program's own exit handlers have run.
+    void explain_ending(Recorder& recorder, int status) const;
+
+private:
+    /// When one kind of failure, a call and a status, is next worth a probe.
+    struct Pace {
+        std::chrono::steady_clock::time_point next;
+        std::chrono::seconds gap{1};
     };
 
-    bool is_first_success(CallId id) { return !succeeded[static_cast<size_t>(id)].exchange(true); }
+    void on_failed_create(Recorder& recorder, const Call& call);
+    void on_survivable_failure(Recorder& recorder, const Call& call);
+    bool begin_quiet_spell(const Call& create);
 
-    std::atomic<bool> succeeded[call_count]{};
-    std::atomic<bool> any = false;
-    std::atomic<bool> cudnn_checked = false;
+    std::atomic<bool> has_told_ = false;
 
-    std::mutex mutex;  ///< for the rest
-    std::map<std::pair<CallId, int>, Kind> kinds;
-    std::set<std::string, std::less<>> failed_stems;
+    Mutex mutex_;  ///< for the rest
+    std::map<std::pair<CallId, int>, Pace> paces_;
+    std::set<std::string, std::less<>> probed_libraries_;
 };
-
-/// For a call of the program's own. A create is explained at once; anything else may be routine, and waits.
-void on_failed_call(Recorder& recorder, const Call& call);
-
-/// A GPU library did load, or did not.
-void on_load(std::string_view library);
-void on_failed_load(std::string_view library, std::string_view error);
-
-/// Looks for the cuDNN handles that are made without an error, yet are of no use.
-void watch_cudnn(Recorder& recorder, const Invocation& invocation);
-
-/// At exit: tells what was never recovered from, if the job failed.
-void explain_ending(Session& session, int status);
 
 }  // namespace cuguard::shim

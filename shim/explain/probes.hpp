@@ -1,31 +1,31 @@
-// Gathers the evidence behind a failure into the trace. A probe makes no context, disturbs no capture, reads no
-// library's error state, and asks nothing of a library that would abort.
+// Gathers the evidence behind a failure into the trace. All of these need to be done aside().
+//
+// How much is gathered at once depends on whether the program is likely to live on. A thread whose allocation was
+// refused may hold its allocator's lock, and must be on its way: it waits neither for NVML nor for the loader. What it
+// leaves out is asked for later, if the job ends badly.
 #pragma once
 
 #include "tracer/trace/facts.hpp"
 
 namespace cuguard::shim {
 
-struct Recorder;
+class Recorder;
 
 /// Names a failed call, or a create whose handle is suspect.
 fact::Probe probe_of(const Call& call);
 
-/// All the evidence for a call. `probe` comes from probe_of.
-void probe_call(Recorder& recorder, const Call& call, fact::Probe probe);
+/// For an allocation: only what will have changed by the end, and takes microseconds.
+void probe_refusal(Recorder& recorder, const Call& call);
+/// For a call that starts CUDA or makes a context: everything but NVML's answer.
+void probe_start(Recorder& recorder, const Call& call);
+/// For a create, or a call that cuguard is about to rescue.
+void probe_fully(Recorder& recorder, const Call& call);
+/// At exit, what the first two left out.
+void probe_late(Recorder& recorder, const Call& call);
 
-/// The evidence for a library that did not load.
+/// For a cuDNN handle that was made, but is of no use.
+void probe_suspect(Recorder& recorder, const fact::Probe& probe);
+/// For a library that did not load.
 void probe_load(Recorder& recorder, std::string_view library);
-
-/// Only who holds the card, for a failure that had no probe of its own.
-void probe_holders(Recorder& recorder, const Call& call);
-
-struct LoadedModules {
-    std::vector<fact::Library> libraries;
-    std::vector<fact::Framework> frameworks;
-};
-
-/// The GPU libraries and the frameworks that are loaded.
-LoadedModules loaded_modules();
 
 }  // namespace cuguard::shim

@@ -2,9 +2,9 @@
 
 #include <atomic>
 
-#include "shim/cuda/driver.hpp"
 #include "shim/interpose/arch/wrapper_count.hpp"
-#include "shim/startup.hpp"
+#include "shim/interpose/handed_out.hpp"
+#include "shim/interpose/listener.hpp"
 
 namespace cuguard::shim {
 
@@ -82,13 +82,13 @@ void* hook_of(Entry entry) {
     case Entry::name: return reinterpret_cast<void*>(hook);
 #include "shim/interpose/resolvers.def"
         // NOLINTEND(bugprone-branch-clone)
-        default: return call_hook(static_cast<CallId>(entry));
+        default: return listener::hook_of(static_cast<CallId>(entry));
     }
 }
 
 void* wrap(Entry entry, void* target) {
-    if (target == nullptr || unwrap(target) != nullptr || settings().disable) return target;
-    notice_function(static_cast<size_t>(entry), target);
+    if (target == nullptr || unwrap(target) != nullptr || listener::is_disabled()) return target;
+    notice_function(entry, target);
     const uintptr_t key = reinterpret_cast<uintptr_t>(target) << 8 | static_cast<uint8_t>(entry);
     const size_t home = key * 0x9e3779b97f4a7c15 >> 32;
     for (size_t step = 0; step < CUGUARD_WRAPPER_COUNT; ++step) {

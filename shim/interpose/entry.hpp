@@ -38,7 +38,6 @@ struct Route {
 
 /// The function that takes the entry's arguments and a Target.
 void* hook_of(Entry entry);
-void* call_hook(CallId id);
 
 /// A function that acts as `target` does, through the entry's hook. The same target always gets the same wrapper.
 /// Gives back `target` itself if it is null or a wrapper already, or if cuguard is disabled.

@@ -43,13 +43,13 @@ void before_fork() {
     }
 }
 
-void in_child() {
+}  // namespace
+
+void start_as_child() {
     forks = 0;
     for (Counter& counter : counters) counter.inside = own.depth > 0 && own.counter == &counter ? 1 : 0;
     abandon_parent();
 }
-
-}  // namespace
 
 ForkDelay::ForkDelay() {
     if (own.depth++ > 0) return;
@@ -70,7 +70,7 @@ ForkDelay::~ForkDelay() {
 
 void watch_forks(void (*abandon)()) {
     abandon_parent = abandon;
-    pthread_atfork(before_fork, [] { --forks; }, in_child);
+    pthread_atfork(before_fork, [] { --forks; }, start_as_child);
 }
 
 }  // namespace cuguard::shim

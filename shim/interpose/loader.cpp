@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/module.hpp"
-#include "shim/session.hpp"
 
 namespace cuguard::shim {
 namespace {
@@ -66,17 +66,17 @@ const LoaderFunctions& system_loader() {
 void hold_error(const char* message) {
     char* copy = strdup(message);
     drop_held_error();
-    this_thread.held_error = copy;
-    this_thread.loader_attention = true;
-    release_at_thread_exit();
+    loader_dealings.held_error = copy;
+    loader_dealings.need_attention = true;
+    listener::release_at_thread_exit();
 }
 
-void drop_held_error() { std::free(std::exchange(this_thread.held_error, nullptr)); }
+void drop_held_error() { std::free(std::exchange(loader_dealings.held_error, nullptr)); }
 
 void release_loader_state() {
     settle_load();
     drop_held_error();
-    std::free(std::exchange(this_thread.returned_error, nullptr));
+    std::free(std::exchange(loader_dealings.returned_error, nullptr));
 }
 
 LoaderUse::LoaderUse() {

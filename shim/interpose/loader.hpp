@@ -6,6 +6,8 @@
 #include <atomic>
 #include <string>
 
+#include "shim/interpose/own_work.hpp"
+
 namespace cuguard::shim {
 
 struct LoaderFunctions {
@@ -26,6 +28,18 @@ const LoaderFunctions& system_loader();
 
 /// Rises before and after each dlclose. What was learnt about an address holds while this stands still.
 inline constinit std::atomic<uint32_t> unloads = 0;
+/// Rises once a dlopen is known to have succeeded.
+inline constinit std::atomic<uint32_t> loads = 0;
+
+/// What is left of a thread's dealings with the loader.
+struct LoaderDealings {
+    bool need_attention = false;   ///< set while either of the next two needs it
+    char* pending_load = nullptr;  ///< a dlopen whose result has not been looked at
+    char* held_error = nullptr;    ///< what dlerror would have said, had we not used the loader since
+    char* returned_error = nullptr;
+    int pending_flags = 0;
+};
+inline CUGUARD_THREAD_LOCAL LoaderDealings loader_dealings;
 
 /// Has the thread's next dlerror return `message`, unless the host uses the loader again first.
 void hold_error(const char* message);

@@ -4,12 +4,10 @@
 #include <cstring>
 #include <memory>
 
-#include "shim/explain/failures.hpp"
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/scope.hpp"
-#include "shim/session.hpp"
-#include "shim/startup.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/libraries.hpp"
 
@@ -26,49 +24,67 @@ void admit_blind_spot(std::string_view name) {
             uses_cuda = is_gpu_library(name) || std::ranges::any_of(module.needed(), is_gpu_library);
         }
     });
-    Recorder* recorder = uses_cuda ? open_recorder() : nullptr;
-    if (recorder != nullptr) recorder->note(fact::BlindSpot{std::string(name)});
+    if (uses_cuda) listener::on_hidden_library(name);
+}
+
+void after_load(const char* name) {
+    ++loads;
+    if (gpu_library(name)) listener::on_load(name);
+    if ((loader_dealings.pending_flags & RTLD_DEEPBIND) != 0) admit_blind_spot(name);
+    separate_copies();
+    if (is_cuda_loaded()) listener::prepare_for_calls();
+}
+
+void after_failed_load(const char* name, const std::string& error) {
+    hold_error(error.c_str());
+    // Either a GPU library did not load, or something else did not load because of one.
+    const std::string_view library = gpu_library(name) ? name : gpu_library_in(error);
+    if (!library.empty()) listener::on_failed_load(library, error);
 }
 
 }  // namespace
 
+bool is_cuda_loaded() {
+    static constinit std::atomic<bool> seen = false;
+    if (seen) return true;
+    const auto has_allocator = [](const Module& module) {
+        return !module.is_cuguard() &&
+               (module.find("cuMemAlloc_v2") != nullptr || module.find("cudaMalloc") != nullptr);
+    };
+    with_modules([&](Modules modules) { seen = std::ranges::any_of(modules, has_allocator); });
+    return seen;
+}
+
 void settle_load() noexcept {
-    if (this_thread.pending_load == nullptr) return;
-    const std::unique_ptr<char, void (*)(void*)> name(std::exchange(this_thread.pending_load, nullptr), std::free);
-    quietly([&] {
-        const char* pending = system_loader().error();
-        if (pending == nullptr) {
-            if (gpu_library(name.get())) on_load(name.get());
-            if ((this_thread.pending_flags & RTLD_DEEPBIND) != 0) admit_blind_spot(name.get());
-            separate_copies();
-            return;
+    if (loader_dealings.pending_load == nullptr) return;
+    const std::unique_ptr<char, void (*)(void*)> name(std::exchange(loader_dealings.pending_load, nullptr), std::free);
+    aside([&] {
+        if (const char* error = system_loader().error()) {
+            after_failed_load(name.get(), error);
+        } else {
+            after_load(name.get());
         }
-        const std::string error = pending;
-        hold_error(pending);
-        // Either a GPU library did not load, or something else did not load because of one.
-        const std::string_view library = gpu_library(name.get()) ? name.get() : gpu_library_in(error);
-        if (!library.empty()) on_failed_load(library, error);
     });
 }
 
 void attend_to_loader() noexcept {
-    // While cuguard is busy the call is one of a library that it asked something, and not the host's.
-    if (this_thread.busy) return;
+    // In cuguard's own work the call is one of a library that it asked something, and not the host's.
+    if (in_own_work) return;
     settle_load();
     drop_held_error();
-    this_thread.loader_attention = false;
+    loader_dealings.need_attention = false;
 }
 
 extern "C" {
 
 Route cuguard_route_dlopen(const char* name, int flags, Entry /*entry*/, const void* /*caller*/) noexcept {
     before_loader_call();
-    if (name != nullptr && (flags & RTLD_NOLOAD) == 0 && !this_thread.busy && !settings().disable) {
+    if (name != nullptr && (flags & RTLD_NOLOAD) == 0 && !in_own_work && !listener::is_disabled()) {
         const Undisturbed undisturbed;
-        this_thread.pending_load = strdup(name);
-        this_thread.pending_flags = flags;
-        this_thread.loader_attention = true;
-        release_at_thread_exit();
+        loader_dealings.pending_load = strdup(name);
+        loader_dealings.pending_flags = flags;
+        loader_dealings.need_attention = true;
+        listener::release_at_thread_exit();
     }
     return {reinterpret_cast<void*>(next_loader().open)};
 }
@@ -82,8 +98,8 @@ Route cuguard_route_dlopen(const char* name, int flags, Entry /*entry*/, const v
 }
 
 [[gnu::visibility("default")]] char* dlerror() noexcept {
-    Thread& thread = this_thread;
-    if (thread.busy) return next_loader().error();
+    LoaderDealings& thread = loader_dealings;
+    if (in_own_work) return next_loader().error();
     settle_load();
     char* message = next_loader().error();
     if (message != nullptr || thread.held_error == nullptr) {

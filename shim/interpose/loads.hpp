@@ -2,18 +2,21 @@
 // result is learnt afterwards: from the error that is pending when the thread next uses the loader or CUDA.
 #pragma once
 
-#include "shim/record/thread.hpp"
+#include "shim/interpose/loader.hpp"
 
 namespace cuguard::shim {
 
 /// Records how the thread's last dlopen went, if that is still unknown.
 void settle_load() noexcept;
 
+/// Whether a library that defines CUDA's allocators is loaded.
+bool is_cuda_loaded();
+
 void attend_to_loader() noexcept;
 
 /// Every call of the host's into the loader starts here, since it replaces the pending error.
 inline void before_loader_call() {
-    if (this_thread.loader_attention) [[unlikely]] {
+    if (loader_dealings.need_attention) [[unlikely]] {
         attend_to_loader();
     }
 }

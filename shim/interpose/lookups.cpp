@@ -2,11 +2,12 @@
 // RTLD_NEXT and RTLD_DEFAULT keep their meaning. For one of ours, the real function is asked first.
 #include <fmt/format.h>
 
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/module.hpp"
+#include "shim/interpose/own_work.hpp"
 #include "shim/interpose/scope.hpp"
-#include "shim/record/thread.hpp"
 
 namespace cuguard::shim {
 namespace {
@@ -51,6 +52,7 @@ void* hooked_dlsym(void* handle, const char* name) noexcept {
         if (handle == RTLD_NEXT) system_loader().error();
         found = look_up_for(__builtin_return_address(0), handle, entry, nullptr);
     }
+    if (found != nullptr) listener::prepare_for_calls();
     return wrap(entry, found);
 }
 
@@ -62,6 +64,7 @@ void* hooked_dlvsym(void* handle, const char* name, const char* version) noexcep
         system_loader().error();
         found = look_up_for(__builtin_return_address(0), handle, entry, version);
     }
+    if (found != nullptr) listener::prepare_for_calls();
     return wrap(entry, found);
 }
 

@@ -1,8 +1,8 @@
 // The hooks on cuGetProcAddress and cudaGetDriverEntryPoint. The driver chooses a variant by version and flags; we
 // only work out which one it chose. A variant that we do not know is handed out as it is.
 #include "shim/interpose/module.hpp"
+#include "shim/interpose/own_work.hpp"
 #include "shim/interpose/scope.hpp"
-#include "shim/record/thread.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard::shim {

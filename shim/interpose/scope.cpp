@@ -2,11 +2,11 @@
 
 #include <map>
 
-#include "shim/cuda/driver.hpp"
+#include "shim/interpose/handed_out.hpp"
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
-#include "shim/record/thread.hpp"
-#include "shim/startup.hpp"
+#include "shim/interpose/own_work.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/libraries.hpp"
 #include "tracer/calls/status.hpp"
@@ -134,7 +134,7 @@ void* bind(Entry entry, const void* caller) {
             ++module;
     });
     void* target = resolve(reference);
-    if (target != nullptr) notice_function(static_cast<size_t>(entry), target);
+    if (target != nullptr) notice_function(entry, target);
     if (copies_loaded && !own_reference && reference.slot != nullptr) {
         separate_copies();
     } else if (target != nullptr) {
@@ -155,7 +155,7 @@ void* linked_target(Entry entry, const void* caller) noexcept {
             return binding->target;
     }
     void* target = nullptr;
-    quietly([&] { target = bind(entry, caller); });
+    aside([&] { target = bind(entry, caller); });
     return target;
 }
 
@@ -214,7 +214,7 @@ extern "C" Route cuguard_route_linked(void* /*first*/, void* /*second*/, Entry e
     }
     std::atomic<void*>& hook = hooks[static_cast<size_t>(entry)];
     if (hook.load(std::memory_order_relaxed) == nullptr) [[unlikely]] {
-        if (settings().disable) return {target};
+        if (listener::is_disabled()) return {target};
         hook = hook_of(entry);
     }
     return {hook.load(std::memory_order_relaxed), target};

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "shim/startup.hpp"
+#include "shim/prevention/variables.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/frameworks.hpp"

@@ -1,24 +1,46 @@
-// The hook of each row of calls.def. Compiled without exceptions: see thread.hpp.
+// The hook of each row of calls.def. It is compiled without exceptions: see interpose/own_work.hpp.
+//
+// A hook has two paths. An allocation, a free, a map or an unmap that succeeds needs only to be recorded, and
+// Hook::call does all of that inline. Any other call takes the slow path, where its arguments lose their types, and the
+// steps in invocation.cpp apply. Both write the same record.
 #include <tuple>
 
 #include "shim/interpose/entry.hpp"
+#include "shim/interpose/listener.hpp"
 #include "shim/record/invocation.hpp"
-#include "shim/session.hpp"
+#include "shim/record/recorder.hpp"
 
 namespace cuguard::shim {
 namespace {
 
 constexpr int nccl_in_progress = 7;
 
-/// Whether to leave the call alone: it is our own, or it is the call in progress, on its way through a stub or a
-/// dispatcher to the library that does the work.
+/// A longjmp or an exception has left an earlier call unfinished.
+[[gnu::noinline, gnu::cold]] void forget_abandoned_call(Thread& thread) {
+    if (thread.nesting.depth == Nesting::writing) thread.forget_recorder();
+    thread.nesting = {};
+}
+
+/// Whether to leave the call alone: it is our own; or it comes from a signal handler that has interrupted a hook; or it
+/// is the call in progress, on its way through a stub or a dispatcher to the library that does the work.
 [[gnu::always_inline]] inline bool passes_through(Thread& thread, CallId id, const void* frame) {
-    // A longjmp or an exception may have left an earlier call unfinished.
+    if (in_own_work) return true;
     if (thread.nesting.depth > 0 && frame >= thread.outermost_frame) [[unlikely]] {
-        thread.nesting = {};
+        forget_abandoned_call(thread);
     }
     if (thread.nesting.depth == 0) thread.outermost_frame = frame;
-    return thread.busy || thread.nesting.id == id || thread.nesting.depth == UINT8_MAX - 1;
+    return thread.nesting.id == id || thread.nesting.depth >= Nesting::writing - 1;
+}
+
+/// Keeps a signal handler's calls out of the lane, until the nesting is next set.
+[[gnu::always_inline]] inline void begin_writing(Thread& thread) {
+    thread.nesting.depth = Nesting::writing;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+}
+
+[[gnu::always_inline]] inline void end_writing(Thread& thread, const Nesting& nesting) {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    thread.nesting = nesting;
 }
 
 [[gnu::always_inline]] inline Nesting inside(const Nesting& outer, CallId id, Effect effect) {
@@ -34,8 +56,10 @@ constexpr bool is_layered(const Nesting& outer, Effect effect) {
     return outer.depth > 0 && outer.effect == effect && effect != Effect::create && effect != Effect::destroy;
 }
 
-constexpr bool is_frequent(Effect effect) {
-    return effect == Effect::allocate || effect == Effect::free || effect == Effect::map || effect == Effect::unmap;
+constexpr QuickCalls quick_kind(Effect effect) {
+    if (effect == Effect::allocate) return quick_allocations;
+    if (effect == Effect::free || effect == Effect::map || effect == Effect::unmap) return quick_releases;
+    return no_quick_calls;
 }
 
 /// A call with its arguments, whatever their types.
@@ -46,8 +70,9 @@ struct Attempt {
 };
 
 Invocation invocation_of(CallId id, const Nesting& outer, const void* caller) {
-    const auto flags = static_cast<uint8_t>((is_layered(outer, info(id).effect) ? Call::layered : 0) |
-                                            (outer.injected ? Call::injected : 0));
+    uint8_t flags = 0;
+    if (is_layered(outer, info(id).effect)) flags |= Call::layered;
+    if (outer.injected) flags |= Call::injected;
     return {.call = {.id = id, .flags = flags, .depth = outer.depth}, .caller = caller, .outer = outer};
 }
 
@@ -123,25 +148,34 @@ struct Hook<id, parameters::Signature<Parameters...>> {
         const auto real = unpack<typename Signature::Function>(target);
         Thread& thread = this_thread;
         if (passes_through(thread, id, __builtin_dwarf_cfa())) return real(arguments...);
-        if constexpr (is_frequent(effect)) {
+
+        if constexpr (constexpr QuickCalls kind = quick_kind(effect); kind != no_quick_calls) {
             const Nesting outer = thread.nesting;
-            if (thread.quick && outer.depth < format::depth_mask && !outer.injected) [[likely]] {
+            if ((*thread.quick & kind) != 0 && outer.depth < format::depth_mask && !outer.injected) [[likely]] {
                 const bool layered = is_layered(outer, effect);
-                const uint32_t stack = effect == Effect::allocate && !layered ? take_stack(*thread.recorder) : 0;
-                thread.nesting = inside(outer, id, effect);
+                uint32_t stack = 0;
+                if (effect == Effect::allocate && !layered) {
+                    begin_writing(thread);
+                    stack = take_stack(*thread.recorder);
+                }
                 const Ticks start = thread.recorder->clock.now();
+                end_writing(thread, inside(outer, id, effect));
+
                 const int status = real(arguments...);
-                if (status != 0 || !thread.quick) [[unlikely]] {
+
+                // The call may have forked, or a policy may have acted inside it.
+                if (status != 0 || *thread.quick == no_quick_calls) [[unlikely]] {
                     return divert({real, {arguments...}}, outer, status, start, stack);
                 }
+                begin_writing(thread);
                 Recorder& recorder = *thread.recorder;
                 const Ticks end = recorder.clock.now();
-                thread.nesting = outer;
                 uint64_t values[max_fields];
                 Signature::read(true, values, arguments...);
                 recorder.locate();
-                recorder.lane.template append_success<id>(layered ? outer.depth | format::has_layered : outer.depth,
-                                                          start, end, stack, values);
+                const uint8_t parts = layered ? outer.depth | format::has_layered : outer.depth;
+                recorder.lane.template append_success<id>(parts, start, end, stack, values);
+                end_writing(thread, outer);
                 return 0;
             }
         }
@@ -151,7 +185,7 @@ struct Hook<id, parameters::Signature<Parameters...>> {
 
 }  // namespace
 
-void* call_hook(CallId id) {
+void* listener::hook_of(CallId id) {
     switch (id) {
 #define CUGUARD_CALL(name, ...) \
     case CallId::name: return reinterpret_cast<void*>(Hook<CallId::name>::call);

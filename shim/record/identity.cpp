@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include "shim/session.hpp"
+#include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
@@ -45,7 +45,7 @@ std::string_view program_name() {
     return name.substr(0, name.find(' '));
 }
 
-fact::Process describe_process(const Settings& settings, const Session* parent) {
+fact::Process describe_process(const Settings& settings) {
     fact::Process process{.release = CUGUARD_VERSION,
                           .program = std::string(program_name()),
                           .parent = getppid(),
@@ -61,10 +61,6 @@ fact::Process describe_process(const Settings& settings, const Session* parent) 
     if (settings.reserve) process.reserve = describe(*settings.reserve);
     if (settings.limit) process.limit = describe(*settings.limit);
     if (settings.retry.count() > 0) process.retry_ms = settings.retry.count();
-    if (const Session::FirstCall* first = parent != nullptr ? parent->first_call.load() : nullptr) {
-        process.parent_call = info(first->id).name;
-        process.parent_origin = first->origin;
-    }
     return process;
 }
 

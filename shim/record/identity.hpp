@@ -6,11 +6,8 @@
 
 namespace cuguard::shim {
 
-struct Session;
-
 std::string_view program_name();
 
-/// `parent` is the session that the process was forked from, or null.
-fact::Process describe_process(const Settings& settings, const Session* parent);
+fact::Process describe_process(const Settings& settings);
 
 }  // namespace cuguard::shim

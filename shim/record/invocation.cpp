@@ -1,18 +1,29 @@
+// A call's way from its hook into the trace. The three functions at the end are its stations, in order.
 #include "shim/record/invocation.hpp"
 
 #include <fmt/format.h>
 
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loads.hpp"
-#include "shim/prevention/reclaim.hpp"
-#include "shim/session.hpp"
-#include "tracer/calls/status.hpp"
-#include "tracer/state/failures.hpp"
+#include "shim/record/policy.hpp"
+#include "shim/record/recording.hpp"
 
 namespace cuguard::shim {
 namespace {
 
+bool is_create(const Call& call) { return call.info().effect == Effect::create; }
+
 bool starts_something(const CallInfo& row) {
     return row.effect == Effect::create || row.effect == Effect::initialise || row.makes_context();
+}
+
+bool ends_context(const CallInfo& row) {
+    return row.effect == Effect::reset_device || row.effect == Effect::close_context;
+}
+
+void locate(Recorder& recorder, Call& call) {
+    recorder.locate();
+    call.place = recorder.lane.place();
 }
 
 /// Sets the call's total and returns the free figure, if there is a context to ask.
@@ -25,133 +36,133 @@ uint64_t measure(Call& call) {
     return free;
 }
 
-/// Whether the current context's figures say anything about the GPU that the call is for.
-bool is_measurable(const Call& call) { return call.device() == std::max(call.place.device, 0); }
+void measure_after(Call& call) {
+    const bool is_for_current_gpu = call.device() == std::max(call.place.device, 0);
+    if (is_for_current_gpu) call.memory.free_after = measure(call);
+}
+
+/// A process may die inside a create, so the trace hears of one beforehand.
+void announce(Recorder& recorder, Call& create) {
+    create.start = create.end = recorder.clock.now();
+    measure_before(create);
+    Call announcement = create;
+    announcement.flags |= Call::started;
+    recorder.recording.store.count_open_creates(+1);
+    recorder.lane.append(announcement);
+}
 
 /// A call that fails for want of a context has no GPU of its own. It gets that of the context that could not be made.
 void name_failing_device(Recorder& recorder, Call& call) {
     if (call.info().makes_context()) recorder.failed_device = call.device();
     call.place.device = recorder.failed_device;
-    recorder.lane.move_to(call.place);
 }
 
-void track_contexts(Recorder& recorder, const Call& call) {
-    const Effect effect = call.info().effect;
-    const Driver* cuda = driver();
-    if (effect == Effect::release_context) {
-        // The runtime may hold references that were taken out of our sight, so the driver is asked.
-        if (cuda == nullptr || cuda->primary_context_is_active(call.device())) return;
-        recorder.note(fact::ContextEnded{call.device()});
-        recorder.session.limit.end_primary_context(call.device());
-    } else if (effect != Effect::close_context && effect != Effect::reset_device) {
-        return;
-    }
-    ++recorder.session.context_changes;
-}
+/// Fills in when and where the call ended, and how full the card then was.
+void complete(Recorder& recorder, Call& call) {
+    call.end = recorder.clock.now();
+    // A call that ends a context belongs to that context.
+    if (!ends_context(call.info())) recorder.locate();
+    call.place = recorder.lane.place();
 
-void remember_first_call(Recorder& recorder, const Call& call) {
-    if (recorder.session.first_call != nullptr) return;
-    auto first = std::make_unique<Session::FirstCall>(Session::FirstCall{call.id, current_origin(recorder)});
-    const Session::FirstCall* none = nullptr;
-    if (recorder.session.first_call.compare_exchange_strong(none, first.get())) std::ignore = first.release();
+    const bool failed = is_failure(call);
+    if (failed && call.place.device == no_device) name_failing_device(recorder, call);
+    if (failed || is_create(call) || call.info().effect == Effect::open_context) measure_after(call);
+    if (call.depth == 0) recorder.failed_device = no_device;
 }
 
 void log(const Recorder& recorder, const Call& call) {
     const CallInfo& row = call.info();
-    const bool notable = call.depth == 0 && (row.effect == Effect::create || row.effect == Effect::destroy ||
-                                             row.makes_context() || row.effect == Effect::close_context);
-    const LogLevel level = notable ? LogLevel::info : LogLevel::trace;
-    if (!recorder.session.log.wants(level)) return;
-    const std::string cost = call.memory.cost() > 0 ? ", taking " + format_size(call.memory.cost()) : "";
-    recorder.session.log.write(
-        level, fmt::format("[{}] {:{}}{}{}", call.place.thread, "", 2 * call.depth, describe(call), cost));
+    const bool is_about_handle = row.effect == Effect::create || row.effect == Effect::destroy;
+    const bool is_about_context = row.makes_context() || row.effect == Effect::close_context;
+    const bool is_notable = call.depth == 0 && (is_about_handle || is_about_context);
+    const LogLevel level = is_notable ? LogLevel::info : LogLevel::trace;
+    if (!recorder.log().wants(level)) return;
+
+    std::string line = fmt::format("[{}] {:{}}{}", call.place.thread, "", 2 * call.depth, describe(call));
+    if (call.memory.cost() > 0) line += ", taking " + format_size(call.memory.cost());
+    recorder.log().write(level, line);
+}
+
+void record(Recorder& recorder, const Call& call) {
+    if (call.depth == 0 && is_failure(call)) recorder.expect_verdict();
+    recorder.append(call);
+    if (is_create(call)) recorder.recording.store.count_open_creates(-1);
+    log(recorder, call);
+}
+
+/// Records what a successful call does not show by itself.
+void record_consequences(Recorder& recorder, const Call& call) {
+    const CallInfo& row = call.info();
+    if (row.makes_context()) recorder.device(call.device());
+    if (ends_context(row)) ++recorder.recording.context_changes;
+    if (row.effect == Effect::release_context) {
+        // The runtime may hold references that were taken out of our sight, so the driver is asked.
+        const Driver* cuda = driver();
+        if (cuda != nullptr && !cuda->primary_context_is_active(call.device())) {
+            recorder.note(fact::ContextEnded{call.device()});
+            ++recorder.recording.context_changes;
+        }
+    }
+    recorder.remember_if_first(call);
 }
 
 }  // namespace
 
+void measure_before(Call& create) { create.memory.free_before = measure(create); }
+
 bool before_call(Invocation& invocation) noexcept {
+    Call& call = invocation.call;
     settle_load();
+    // Such a call loads libraries itself, so we may too.
+    if (starts_something(call.info())) listener::prepare_for_calls();
     Recorder* recorder = open_recorder();
     if (recorder == nullptr) return false;
+
     quietly([&] {
-        Call& call = invocation.call;
-        const CallInfo& row = call.info();
-        recorder->locate();
-        call.place = recorder->lane.place();
-        if (!call.is(Call::layered) && (row.effect == Effect::allocate || starts_something(row)))
-            call.stack = take_stack(*recorder);
-        if (row.effect == Effect::create) {
-            call.start = call.end = recorder->clock.now();
-            call.memory.free_before = measure(call);
-            Call announcement = call;
-            announcement.flags |= Call::started;
-            recorder->lane.append(announcement);
-            if (make_room(*recorder, invocation)) call.memory.free_before = measure(call);
-        }
-        if (call.is(Call::injected) && row.effect == Effect::allocate) {
-            call.status = answer_to_reclaiming(*recorder);
-        } else if (recorder->session.settings.limit) {
-            recorder->session.limit.admit(*recorder, invocation);
-        }
-        if (row.effect != Effect::create) call.start = recorder->clock.now();
+        locate(*recorder, call);
+        const bool takes_memory = call.info().effect == Effect::allocate || starts_something(call.info());
+        if (takes_memory && !call.is(Call::layered)) call.stack = take_stack(*recorder);
+        if (is_create(call)) announce(*recorder, call);
+        for (Policy* policy : recorder->recording.policies) policy->before_call(*recorder, invocation);
     });
+    // A create's time includes making room for it.
+    if (!is_create(call)) call.start = recorder->clock.now();
     return true;
 }
 
 bool should_retry(Invocation& invocation) noexcept {
     // The real function may have forked, and this may be the child.
     Recorder* recorder = open_recorder();
-    if (recorder == nullptr || !may_rescue(*recorder, invocation)) return false;
+    if (recorder == nullptr) return false;
+
     bool again = false;
-    quietly([&] {
-        Call& call = invocation.call;
-        recorder->locate();
-        call.place = recorder->lane.place();
-        if (is_measurable(call)) call.memory.free_after = measure(call);
-        again = rescue(*recorder, invocation);
-        if (again && call.info().effect == Effect::create) call.memory.free_before = measure(call);
-    });
+    for (Policy* policy : recorder->recording.policies) {
+        if (again || !policy->may_retry(invocation)) continue;
+        quietly([&] {
+            locate(*recorder, invocation.call);
+            measure_after(invocation.call);
+            again = policy->prepare_retry(*recorder, invocation);
+            if (again && is_create(invocation.call)) measure_before(invocation.call);
+        });
+    }
     return again;
 }
 
 void after_call(Invocation& invocation) noexcept {
+    Call& call = invocation.call;
     settle_load();
     Recorder* recorder = open_recorder();
     if (recorder == nullptr) return;
-    quietly([&] {
-        Session& session = recorder->session;
-        Call& call = invocation.call;
-        const CallInfo& row = call.info();
-        call.end = recorder->clock.now();
-        // A call that ends a context belongs to that context.
-        if (row.effect != Effect::reset_device && row.effect != Effect::close_context) recorder->locate();
-        call.place = recorder->lane.place();
-        const bool failed = is_failure(call);
-        const Place place = call.place;
-        if (failed && place.device == no_device) name_failing_device(*recorder, call);
-        if ((row.effect == Effect::create || failed || row.effect == Effect::open_context) && is_measurable(call)) {
-            call.memory.free_after = measure(call);
-        }
-        if (row.effect == Effect::query && call.status == 0 && call.depth == 0) lower_query(*recorder, invocation);
-        recorder->lane.append(call);
-        log(*recorder, call);
 
-        if (session.settings.limit) session.limit.settle(*recorder, invocation);
-        if (session.settings.reserve) session.reserve.count_handle(call);
-        follow_rescue(*recorder, invocation);
-        if (call.status == 0) {
-            track_contexts(*recorder, call);
-            if (row.makes_context()) recorder->device(call.device());
-            remember_first_call(*recorder, call);
-            if (starts_something(row) && session.failures.is_first_success(call.id)) notice_exit_early();
-        }
-        recorder->lane.move_to(place);
-        if (call.depth != 0) return;
-        recorder->failed_device = no_device;
-        if (failed) on_failed_call(*recorder, call);
-        if (call.status == 0 && row.api == Api::cudnn) watch_cudnn(*recorder, invocation);
-        recorder->last = call;
+    quietly([&] {
+        const std::vector<Policy*>& policies = recorder->recording.policies;
+        complete(*recorder, call);
+        for (Policy* policy : policies) policy->before_record(*recorder, invocation);
+        record(*recorder, call);
+        if (call.status == 0) record_consequences(*recorder, call);
+        for (Policy* policy : policies) policy->after_record(*recorder, invocation);
     });
+    if (call.depth == 0) recorder->allow_quick_path();
 }
 
 }  // namespace cuguard::shim

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "shim/record/thread.hpp"
+#include "tracer/trace/events.hpp"
 
 namespace cuguard::shim {
 
@@ -11,13 +12,10 @@ struct Invocation {
     const void* caller = nullptr;
     Nesting outer;  ///< what the thread was inside when the call came
 
-    /// A memory query's outputs, for --reserve and --limit to lower. Either may be null.
+    /// A memory query's outputs, for a policy to lower. Either may be null.
     uint64_t* free = nullptr;
     uint64_t* total = nullptr;
-
-    uint64_t admitted = 0;  ///< bytes that --limit holds for it while it runs
-    int admitted_on = 0;
-    bool judged = false;  ///< whether --limit decided on this call, rather than on one around or inside it
+    uint64_t withheld = 0;  ///< how much of what is free the answer keeps back as a reserve
 };
 
 /// Whether cuguard records the call. If it is not to be made, it also sets a status.
@@ -27,5 +25,8 @@ bool before_call(Invocation& invocation) noexcept;
 bool should_retry(Invocation& invocation) noexcept;
 
 void after_call(Invocation& invocation) noexcept;
+
+/// Reads the card anew before a create is attempted, once something has been done to make room.
+void measure_before(Call& create);
 
 }  // namespace cuguard::shim

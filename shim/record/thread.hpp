@@ -1,23 +1,18 @@
-// What the shim keeps for each thread.
-//
-// Rules for all code in shim/:
-// - State is constinit and is never destroyed, since hooks run before constructors and after destructors.
-// - No exception leaves the shim, and no frame with a destructor lies beneath a real call: the host's unwinder
-//   cannot run the cleanups of our private C++ runtime. hooks.cpp is compiled without exceptions for that reason.
-// - No lock of ours is held across a call into the loader, CUDA or a framework.
+// What recording keeps for each thread.
 #pragma once
 
-#include <exception>
-
-#include "tracer/base/system.hpp"
-#include "tracer/trace/events.hpp"
+#include "shim/interpose/own_work.hpp"
+#include "tracer/calls/table.hpp"
 
 namespace cuguard::shim {
 
-struct Recorder;
+class Recorder;
 
 /// The hooked call that a thread is inside.
 struct Nesting {
+    /// The depth while a hook is writing, when a call from a signal handler must not write too.
+    static constexpr uint8_t writing = UINT8_MAX;
+
     uint8_t depth = 0;
     CallId id = CallId::count;
     Effect effect = Effect::other;
@@ -26,37 +21,26 @@ struct Nesting {
     bool injected = false;  ///< cuguard asked for it
 };
 
+/// Which of the frequent calls need nothing but recording, as a set of bits.
+enum QuickCalls : uint8_t { no_quick_calls = 0, quick_allocations = 1, quick_releases = 2 };
+inline constexpr uint8_t nothing_is_quick = no_quick_calls;
+
 struct Thread {
     Recorder* recorder = nullptr;
+    /// Points to a set of QuickCalls, which is empty unless there is a recorder. See ProcessMark.
+    const uint8_t* quick = &nothing_is_quick;
     Nesting nesting;
-    bool busy = false;   ///< in cuguard's own code, whose calls are neither recorded nor changed
-    bool quick = false;  ///< has a recorder, and no setting needs the slow path for each call
-
-    // The thread's dealings with the loader.
-    bool loader_attention = false;  ///< set while either of the next two needs it
-    char* pending_load = nullptr;   ///< a dlopen whose result has not been looked at
-    char* held_error = nullptr;     ///< what dlerror would have said, had we not used the loader since
-    char* returned_error = nullptr;
-    int pending_flags = 0;
-
     const void* outermost_frame = nullptr;
+
+    /// Sends its calls down the slow path, until the outermost has ended.
+    void leave_quick_path() { quick = &nothing_is_quick; }
+    /// For a recorder that is another process's, or that may have been left in the middle of a record.
+    void forget_recorder() {
+        recorder = nullptr;
+        leave_quick_path();
+    }
 };
 
-inline constinit thread_local Thread this_thread __attribute__((tls_model("initial-exec")));
-
-/// Runs cuguard's own work on the host's thread. The host sees no change of errno, no cancellation and no exception:
-/// if memory runs out, only the work is lost.
-#if __cpp_exceptions
-template <class Work>
-void quietly(Work&& work) noexcept {
-    const Undisturbed undisturbed;
-    const bool was_busy = std::exchange(this_thread.busy, true);
-    try {
-        work();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    }
-    this_thread.busy = was_busy;
-}
-#endif
+inline CUGUARD_THREAD_LOCAL Thread this_thread;
 
 }  // namespace cuguard::shim

@@ -175,7 +175,17 @@ def footprint(bench):
     us = bench.medians({name: lambda run=run: run(timed).said["slowest_ns"] / 1000 for name, run in runs.items()}, 3)
     others = "; ".join(f"{name} {us[name]:,.0f} µs" for name in ("LTTng-UST", "uftrace", "no tracer"))
     yield Row("Slowest single call", f"{us['cuguard']:,.0f} µs", others)
-    yield Row("Slowest single call, past --max-trace", f"{us['cut']:,.0f} µs")
+    yield within("Slowest single call, past --max-trace", us["cut"], "µs", 2000)
+
+    live = bench.scaled(1e6)
+    crowded = [*timed, f"live={live}"]
+    settings = {"": {}, ", under --limit": {"CUGUARD_LIMIT": "3G"}}
+    cut = functools.partial(tracers.cuguard, CUGUARD_MAX_TRACE="8M")
+    us = bench.medians(
+        {name: lambda more=more: cut(crowded, **more).said["slowest_ns"] / 1000 for name, more in settings.items()}, 3
+    )
+    for name in settings:
+        yield within(f"Slowest single call, past --max-trace with {live:,} live{name}", us[name], "µs", 20_000)
 
 
 def report(bench):

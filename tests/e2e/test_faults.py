@@ -126,7 +126,7 @@ def test_unusable_input_is_refused_with_the_reason(guard, tmp_path, command):
         ("pipe", None, "not a regular file"),
         ("empty", b"", "it is empty"),
         ("foreign", b"%PDF-1.7" * 100, "not a cuguard trace"),
-        ("newer", trace[:8] + b"\x63" + trace[9:], "has trace format 99, and this cuguard reads format 1"),
+        ("newer", trace[:8] + b"\x63" + trace[9:], "has trace format 99, and this cuguard reads formats 1 to 2"),
         ("damaged", trace[:8192] + b"\xff" * 64 + trace[8256:], "damaged"),
     ]:
         if content is not None:

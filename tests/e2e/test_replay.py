@@ -221,3 +221,11 @@ def test_gpu_refuses_a_card_in_use_and_leaves_an_idle_one_empty(guard, tmp_path,
     if nvml == "ok":
         assert replay_as_if_on_gpu(guard, traces, card).returncode == 1
         guard.bare([programs.hold, 5600, False], card).ok()
+
+
+def test_a_cut_inside_a_stream_capture(guard):
+    job = guard.run([programs.long_capture, 10000], "--max-trace 64K").ok()
+    assert not any(call["call"].startswith("cuStreamBeginCapture") for call in job.calls)
+    replay = Replay(job.traces)
+    assert (replay.returncode, replay.differences, replay.json["left_out"]) == (0, [], [])
+    assert replay.json["processes"][0]["live_bytes"] == job.process["live_bytes"] == 5 * MiB

@@ -19,7 +19,7 @@ std::string with_schema(std::string_view input) {
     static const std::string schema = format::schema();
     format::Header header{};
     input.remove_prefix(input.copy(reinterpret_cast<char*>(&header), sizeof header));
-    std::string trace = std::string(reinterpret_cast<char*>(&header), sizeof header) + schema;
+    std::string trace = std::string(reinterpret_cast<char*>(&header), format::schema_offset(header.version)) + schema;
     trace.resize(2 * format::page);
     return trace.append(input);
 }

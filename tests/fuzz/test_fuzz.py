@@ -5,7 +5,7 @@ import re
 
 import pytest
 from hosts.programs import greedy, holding
-from support import BUILD, DEMO, HOSTS, execute
+from support import BUILD, DEMO, HOSTS, ROOT, execute
 
 SECONDS = int(os.environ.get("FUZZ_SECONDS", "0"))
 SEEDS = {
@@ -20,7 +20,7 @@ SEEDS = {
 
 
 def trace_seeds(guard):
-    """Real traces, less their schema, with each kind of evidence and with a checkpoint."""
+    """Real traces, less their schema, with each kind of evidence with a checkpoint, and in each format."""
     jobs = [
         guard.run([DEMO]),
         guard.run([HOSTS / "native", "greedy"], "--limit 10% --retry 1ms"),
@@ -28,7 +28,8 @@ def trace_seeds(guard):
         *(guard.run(greedy, "--stacks python --retry 1ms", card) for card in ("others=5500M", "hide=libcudnn_graph")),
         guard.run([HOSTS / "native", "churn", 2500], "--max-trace 64K"),
     ]
-    return [(data := job.files[0].read_bytes())[:80] + data[8192:] for job in jobs]
+    files = [*(job.files[0] for job in jobs), *sorted((ROOT / "tests/fixtures").glob("*.trace"))]
+    return [(data := file.read_bytes())[:128] + data[8192:] for file in files]
 
 
 @pytest.mark.timeout(SECONDS + 600)

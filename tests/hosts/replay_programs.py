@@ -127,6 +127,18 @@ def churn_then_fail(rounds):
     make_cudnn_handle()
 
 
+def long_capture(rounds):
+    cuda = open_driver()
+    stream = cuda.get("cuStreamCreate", 1)
+    cuda.get("cuMemAllocAsync", 5 * MiB, stream)
+    assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+    held = cuda.get("cuMemAllocAsync", 7 * MiB, stream)
+    for _ in range(rounds):
+        assert cuda.cuMemFreeAsync(cuda.get("cuMemAllocAsync", 512, stream), stream) == 0
+    assert cuda.cuMemFreeAsync(held, stream) == 0
+    assert cuda.cuStreamEndCapture(stream, out()) == 0
+
+
 class RandomProgram:
     """Every kind of memory and handle, on two GPUs and several threads. Each maker returns how to undo it."""
 

@@ -125,3 +125,59 @@ TEST_CASE("property: each site's share of the peak is what it held then") {
         for (const Site& site : book.sites) REQUIRE(book.at_peak(site).bytes == at_peak[site.stack]);
     }
 }
+
+TEST_CASE("a handle is a library's first in each context, and again after that context has ended") {
+    Book book;
+    const Call on_gpu_0 = make_call(cudnnCreate, {0x10});
+    const Call on_gpu_1 = make_call(cudnnCreate, {0x20}, {1, 1, 0x200});
+    const Call in_own_context = make_call(cudnnCreate, {0x30}, {1, 0, 0x300});
+    book(cuCtxCreate_v2, {0x300, 0, 0});
+    book(on_gpu_0);
+    book(cudnnDestroy, {0x10});
+    CHECK(!book.is_first_handle(on_gpu_0));
+    CHECK(book.is_first_handle(make_call(cublasCreate_v2, {})));
+    CHECK(book.is_first_handle(on_gpu_1));
+    CHECK(book.is_first_handle(in_own_context));
+
+    book(on_gpu_1);
+    book(in_own_context);
+    book(cudaDeviceReset, {});
+    CHECK(book.is_first_handle(on_gpu_0));
+    CHECK(!book.is_first_handle(on_gpu_1));
+    CHECK(!book.is_first_handle(in_own_context));
+    book(cuCtxDestroy_v2, {0x300});
+    CHECK(book.is_first_handle(in_own_context));
+}
+
+TEST_CASE("what handles cost, and what they allocate, is not the program's own") {
+    Book book;
+    Call create = make_call(cudnnCreate, {0x10});
+    create.memory = {.total = 1000, .free_before = 900, .free_after = 600};
+    Call announcement = create;
+    announcement.flags = Call::started;
+    Call inner = make_call(cuMemAlloc_v2, {0x2000, 40});
+    inner.depth = 1;
+    book(cudaMalloc, {0x1000, 100});
+    for (const Call& call : {announcement, inner, create}) book(call);
+    const Gpu& gpu = book.gpus[0];
+    CHECK(std::tuple(gpu.live_bytes, gpu.own_bytes, gpu.handle_bytes, gpu.hidden_handle_bytes) ==
+          std::tuple(140, 100, 300, 260));
+    book(cudaDeviceReset, {});
+    CHECK(std::tuple(gpu.live_bytes, gpu.own_bytes, gpu.handle_bytes, gpu.hidden_handle_bytes) ==
+          std::tuple(0, 0, 0, 0));
+}
+
+TEST_CASE("a capture is open until its own stream ends it, or its context goes") {
+    Book book;
+    book(cuStreamBeginCapture_v2, {0x50, 0});
+    book(make_call(cuStreamBeginCapture_v2_ptsz, {0, 0}, {2, 1, 0x200}));
+    book(cuStreamEndCapture, {0x60, 0});
+    book(cuStreamEndCapture_ptsz, {0, 0});
+    CHECK(book.open_captures.size() == 2);
+    Call spoilt = make_call(cuStreamEndCapture, {2, 0}, {2, 1, 0x200});
+    spoilt.status = 901;
+    book(spoilt);
+    CHECK(book.open_captures.size() == 1);
+    book(cudaDeviceReset, {});
+    CHECK(book.open_captures.empty());
+}

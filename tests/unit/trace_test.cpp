@@ -1,97 +1,11 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
-#include <deque>
-#include <random>
 
-#include "tests/unit/calls.hpp"
+#include "tests/unit/recording.hpp"
 #include "tracer/diagnosis/verdict.hpp"
-#include "tracer/trace/archive.hpp"
-#include "tracer/trace/lane.hpp"
-#include "tracer/trace/store.hpp"
 
 using namespace cuguard;
 using namespace cuguard::test;
-
-namespace {
-
-std::vector<uint8_t> saved(const auto&... values) {
-    Saver saver;
-    saver(values...);
-    return saver.bytes();
-}
-
-/// Writes through several lanes, and folds the same events directly.
-struct Recording {
-    explicit Recording(uint64_t limit) : store(file.path, limit) {
-        for (uint32_t id = 0; id < 5; ++id) lanes.emplace_back(store, id);
-    }
-
-    void add(Call call) {
-        while ((call.end = store.clock().now()) <= expected.last_time) {
-        }
-        call.start = call.end - std::min<Ticks>(call.end, 3);
-        Lane& lane = lanes[call.place.thread % lanes.size()];
-        lane.move_to(call.place);
-        lane.append(call);
-        expected.apply({.kind = Event::Kind::call, .time = call.end, .call = call});
-        calls.push_back(call);
-    }
-
-    /// Allocations and frees among `pointers` addresses, with a failure now and then.
-    void churn(std::mt19937_64& random, int steps, uint64_t pointers) {
-        for (int step = 0; step < steps; ++step) {
-            const uint64_t pointer = 0x7f0000000000 + 512 * (random() % pointers);
-            // The last lane is nearly idle, so its chunk stays open while others are dropped.
-            const auto thread = static_cast<uint32_t>(step % 5000 == 0 ? 4 : random() % 4);
-            const bool live = expected.ledger.allocations[0].contains(pointer);
-            Call call = make_call(live ? CallId::cudaFree : CallId::cudaMalloc, {pointer},
-                                  {thread, static_cast<int>(thread % 2), 0x100});
-            if (!live) call.values[1] = 1 + random() % 100000;
-            call.stack = live ? 0 : static_cast<uint32_t>(random() % 20);
-            if (!live && random() % 500 == 0) call.status = 1 + static_cast<int>(random() % 2);
-            add(call);
-        }
-    }
-
-    Scratch file;
-    Store store;
-    std::deque<Lane> lanes;
-    State expected;
-    std::vector<Call> calls;
-};
-
-State fold(std::string_view bytes, std::vector<Call>* calls = nullptr) {
-    const Bytes source(bytes);
-    Reader reader(source);
-    State state(reader);
-    while (const Event* event = reader.next()) {
-        state.apply(*event);
-        if (calls != nullptr && event->kind == Event::Kind::call) calls->push_back(event->call);
-    }
-    return state;
-}
-
-bool same(const Call& a, const Call& b) {
-    const auto fields = [](Call call) {
-        std::fill(call.values.begin() + call.info().field_count, call.values.end(), 0);
-        return saved(call);
-    };
-    return fields(a) == fields(b);
-}
-
-void require_same_totals(const State& actual, const State& expected) {
-    REQUIRE(actual.calls == expected.calls);
-    REQUIRE(actual.ledger.peak_bytes == expected.ledger.peak_bytes);
-    REQUIRE(actual.ledger.live_bytes == expected.ledger.live_bytes);
-    REQUIRE(saved(actual.ledger.gpus, actual.ledger.sites) == saved(expected.ledger.gpus, expected.ledger.sites));
-    REQUIRE(actual.failures.list.size() == expected.failures.list.size());
-    for (size_t i = 0; i < actual.failures.list.size(); ++i) {
-        REQUIRE(actual.failures.list[i].count == expected.failures.list[i].count);
-        REQUIRE(same(actual.failures.list[i].first, expected.failures.list[i].first));
-    }
-}
-
-}  // namespace
 
 TEST_CASE("varints of every length") {
     for (int bits = 0; bits <= 64; ++bits) {
@@ -107,14 +21,20 @@ TEST_CASE("varints of every length") {
     }
 }
 
-TEST_CASE("a structure that has gained members still loads") {
-    std::vector<uint8_t> bytes = saved(Tally{5, 6}, 7);
-    const size_t size = bytes.size();
-    bytes.resize(size + varint::slack);
-    Block grown{.object = 99};
-    int after = 0;
-    Loader({bytes.data(), size})(grown, after);
-    CHECK(saved(grown, after) == saved(Block{5, 6, 99, 0}, 7));
+TEST_CASE("a structure that has gained members still loads, however long it is") {
+    const std::string text(GENERATE(0, 120, 130, 20000), 'x');
+    Saver saver;
+    saver.structure([&](Saver& io) { io(5, text); });
+    saver(7);
+    std::vector<uint8_t> bytes(saver.bytes().begin(), saver.bytes().end());
+    bytes.resize(bytes.size() + varint::slack);
+
+    Loader loader(std::span(bytes).first(saver.bytes().size()));
+    int first = 0;
+    std::string second;
+    int gained = 99;
+    loader.structure([&](Loader& io) { io(first, second, gained); });
+    CHECK(std::tuple(first, second, gained, loader.take<int>()) == std::tuple(5, text, 99, 7));
 }
 
 TEST_CASE("property: any call is read back as it was written, in order") {
@@ -137,7 +57,7 @@ TEST_CASE("property: any call is read back as it was written, in order") {
         recording.add(call);
     }
     std::vector<Call> calls;
-    fold(recording.file.content(), &calls);
+    read_all(recording.file.content(), &calls);
     CHECK(std::ranges::equal(calls, recording.calls, same));
 }
 
@@ -150,20 +70,20 @@ TEST_CASE("property: past the limit the oldest calls go, and the totals stay exa
         recording.churn(random, 4000, pointers);
         const std::string bytes = recording.file.content();
         std::vector<Call> kept;
-        const State state = fold(bytes, &kept);
+        const State state = read_all(bytes, &kept);
         require_same_totals(state, recording.expected);
         REQUIRE(std::ranges::equal(kept, std::span(recording.calls).subspan(state.dropped_calls), same));
         REQUIRE(bytes.size() <= limit);
+        require_same_totals(read_all(bytes, nullptr, Start::latest_checkpoint), recording.expected);
     }
-    CHECK(fold(recording.file.content()).dropped_calls > 0);
-    require_same_totals(recording.store.fold(), recording.expected);
+    CHECK(read_all(recording.file.content()).dropped_calls > 0);
 }
 
 TEST_CASE("live allocations stay exact even if they alone exceed the limit") {
     std::mt19937_64 random(2);
     Recording recording(64 * KiB);
     recording.churn(random, 40000, 20000);
-    const State state = fold(recording.file.content());
+    const State state = read_all(recording.file.content());
     CHECK(state.dropped_calls > 0);
     CHECK(state.ledger.allocations[0].size() > 9000);
     require_same_totals(state, recording.expected);
@@ -202,10 +122,29 @@ TEST_CASE("property: a damaged trace is read or refused, and nothing else") {
             damaged[trial % 8 == 0 ? random() % 80 : 8192 + random() % (bytes.size() - 8192)] =
                 static_cast<char>(random());
         try {
-            diagnose(fold(damaged));
+            diagnose(read_all(damaged));
         } catch (const InputError&) {
             ++refused;
         }
     }
     CHECK((refused > 0 && refused < 600));
+}
+
+TEST_CASE("notes of any length are read back, wherever they fall in a chunk") {
+    std::mt19937_64 random(4);
+    Recording recording(256 * MiB);
+    std::vector<size_t> lengths;
+    for (int i = 0; i < 300; ++i) {
+        recording.churn(random, static_cast<int>(random() % 200), 50);
+        lengths.push_back(random() % (i % 10 == 0 ? 200000 : 3000));
+        recording.lanes[0].append(to_note(fact::Told{std::string(lengths.back(), 'x')}), recording.expected.last_time);
+    }
+    const std::string bytes = recording.file.content();
+    const Bytes source(bytes);
+    Reader reader(source);
+    std::vector<size_t> read;
+    while (const Event* event = reader.next()) {
+        if (event->kind == Event::Kind::note) read.push_back(from_note<fact::Told>(event->note)->cause.size());
+    }
+    CHECK(read == lengths);
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "tracer/base/text.hpp"
+#include "tracer/host/liveness.hpp"
 #include "tracer/host/runs.hpp"
 
 namespace cuguard {
@@ -13,16 +14,12 @@ namespace {
 
 constexpr int most_attempts = 8;
 
-bool is_running(const format::Header& header) {
-    const auto status = process_status(static_cast<pid_t>(header.pid));
-    return status && status->start == header.process_start && status->state != 'Z';
-}
-
-Trace read_once(const std::string& path, Observer* observer, const OnRead& on_read) {
+Trace read_once(const std::string& path, Observer* observer, const OnRead& on_read, Start start) {
     const TraceFile file(path, on_read);
-    Reader reader(file);
+    Reader reader(file, start);
     Trace trace{path, State(reader), reader.cut_short()};
-    trace.state.process.vanished = reader.header().ending == format::Ending::none && !is_running(reader.header());
+    const bool recorded_its_end = reader.header().ending != format::Ending::none;
+    trace.state.process.vanished = !recorded_its_end && writer_of(path, reader.header()) != Writer::running;
     if (observer != nullptr) observer->begin(trace.state);
     while (const Event* event = reader.next()) {
         trace.state.apply(*event);
@@ -78,10 +75,10 @@ std::vector<std::string> find_traces(const std::string& path) {
         fmt::format("there is no trace in {}. A process leaves one only if it calls CUDA.", printable(where)));
 }
 
-Trace load_trace(const std::string& path, Observer* observer, const OnRead& on_read) {
+Trace load_trace(const std::string& path, Observer* observer, const OnRead& on_read, Start start) {
     for (int attempt = 1;; ++attempt) {
         try {
-            return read_once(path, observer, on_read);
+            return read_once(path, observer, on_read, start);
         } catch (const InputError& error) {
             if (dynamic_cast<const Overtaken*>(&error) != nullptr && attempt < most_attempts) continue;
             throw InputError(fmt::format("cannot read {}: {}", printable(path), error.what()));
@@ -91,11 +88,11 @@ Trace load_trace(const std::string& path, Observer* observer, const OnRead& on_r
 
 std::vector<Trace> load_traces(const std::string& path) { return load_traces(find_traces(path), {}); }
 
-std::vector<Trace> load_traces(const std::vector<std::string>& paths, const OnRead& on_read) {
+std::vector<Trace> load_traces(const std::vector<std::string>& paths, const OnRead& on_read, Start start) {
     std::vector<Trace> traces;
     for (const std::string& file : paths) {
         try {
-            traces.push_back(load_trace(file, nullptr, on_read));
+            traces.push_back(load_trace(file, nullptr, on_read, start));
         } catch (const InputError& error) {
             if (traces.empty() && &file == &paths.back()) throw;
             fmt::print(stderr, "cuguard: {}\n", error.what());
@@ -116,10 +113,15 @@ std::vector<std::string> caveats(const Trace& trace) {
     if (const auto error = static_cast<int>(state.process.header.abandoned)) {
         lines.push_back(fmt::format("The trace ends early, because its file could not grow: {}.", error_text(error)));
     }
+    const auto stall = static_cast<int>(state.process.header.past_stall);
+    if (stall != 0) {
+        lines.push_back(fmt::format("For a while the file could not grow: {}. {}", error_text(stall),
+                                    state.dropped_calls > 0 ? "Recording went on afterwards." : "No call was lost."));
+    }
     if (state.dropped_calls > 0) {
-        lines.push_back(
-            fmt::format("The oldest {} calls were dropped to stay within --max-trace. The totals include them.",
-                        state.dropped_calls));
+        lines.push_back(fmt::format("The oldest {} calls were dropped {}. The totals include them.",
+                                    state.dropped_calls,
+                                    stall != 0 ? "for lack of room" : "to stay within --max-trace or the disk's room"));
     }
     for (const fact::BlindSpot& spot : state.blind_spots) {
         lines.push_back(fmt::format("{} was opened with RTLD_DEEPBIND, which hides its CUDA calls from cuguard.",

@@ -40,12 +40,14 @@ struct Observer {
 };
 
 /// Throws InputError, with the path in its message.
-Trace load_trace(const std::string& path, Observer* observer = nullptr, const OnRead& on_read = {});
+Trace load_trace(const std::string& path, Observer* observer = nullptr, const OnRead& on_read = {},
+                 Start start = Start::oldest);
 
 /// Loads each trace that `path` means, in order of their processes' start. One that cannot be read is named on
 /// stderr, unless none can, which throws InputError.
 std::vector<Trace> load_traces(const std::string& path);
-std::vector<Trace> load_traces(const std::vector<std::string>& paths, const OnRead& on_read);
+std::vector<Trace> load_traces(const std::vector<std::string>& paths, const OnRead& on_read,
+                               Start start = Start::oldest);
 
 /// Orders the failures of a job by time. A create that never returned, for no known cause, comes after the rest: most
 /// often it was waiting for the rank that failed.

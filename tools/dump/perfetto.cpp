@@ -243,7 +243,7 @@ class Perfetto final : public Printer {
 
     Encoder out_;
     uint64_t tracks_ = 0;
-    tsl::robin_map<uint64_t, uint64_t, Ledger::Scatter> names_;  ///< by their place in the call table
+    tsl::robin_map<uint64_t, uint64_t, Scatter> names_;  ///< by their place in the call table
     std::set<uint32_t> pids_;
     uint32_t spare_id_ = 10'000'000;
 

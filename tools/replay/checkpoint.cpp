@@ -1,11 +1,15 @@
 #include "tools/replay/checkpoint.hpp"
 
+#include <ranges>
+
 #include "tools/replay/cuda.hpp"
 
 namespace cuguard::replaying {
 namespace {
 
 using Play = std::function<void(const Call&)>;
+
+int possible_device(int device) { return std::clamp(device, 0, Ledger::most_devices - 1); }
 
 /// The ledger marks what has no context of its own with 0 or 1.
 Call call_at(const Ledger& ledger, CallId id, uint64_t object, int device, uint64_t context = 0) {
@@ -23,7 +27,7 @@ Call call_at(const Ledger& ledger, CallId id, uint64_t object, int device, uint6
 }
 
 int first_device(const Ledger& ledger) {
-    return ledger.primary_contexts.empty() ? 0 : std::clamp(ledger.primary_contexts.begin()->first, 0, 1023);
+    return ledger.primary_contexts.empty() ? 0 : possible_device(ledger.primary_contexts.begin()->first);
 }
 
 /// The ledger keeps a size and no shape, so each kind of memory is made by its plainest call.
@@ -63,9 +67,9 @@ void restore_mappings(const Ledger& ledger, const Play& play) {
         mapped[mapping.handle] = {address, mapped[mapping.handle].second + 1};
     }
     for (const auto& [handle, where] : mapped) {
-        const auto allocation = ledger.allocations.back().find(handle);
-        if (allocation == ledger.allocations.back().end()) continue;
-        const int held = allocation->second.references - where.second;
+        const Allocation* allocation = ledger.allocations[Ledger::vmm_handles].find(handle);
+        if (allocation == nullptr) continue;
+        const int held = allocation->references - where.second;
         Call call =
             call_at(ledger, held > 0 ? CallId::cuMemRetainAllocationHandle : CallId::cuMemRelease, handle, device);
         set(call, Role::address, where.first);
@@ -73,17 +77,49 @@ void restore_mappings(const Ledger& ledger, const Play& play) {
     }
 }
 
+/// A capture inside another call is not a step, and a checkpoint of format 1 names no thread or stream.
+bool is_replayable(const Call& begin) {
+    return begin.info().effect == Effect::begin_capture && begin.depth == 0 && begin.place.thread != 0;
+}
+
+/// The open capture that a stream-ordered allocation is taken to be a part of, or null.
+const Call* capture_around(const Ledger& ledger, const Allocation& allocation) {
+    if (info(allocation.call).space != Space::pooled || allocation.site == Allocation::uncounted) return nullptr;
+    const int device = ledger.sites[allocation.site].device;
+    for (const Call& begin : ledger.open_captures | std::views::reverse) {
+        if (is_replayable(begin) && begin.end <= allocation.time && begin.device() == device) return &begin;
+    }
+    return nullptr;
+}
+
+/// The calls after the cut will end these captures, and may free what was allocated inside them, which a capture can
+/// do only with memory of its own.
+void restore_captures(const Ledger& ledger, const Play& play) {
+    for (const Call& begin : ledger.open_captures) {
+        if (!is_replayable(begin)) continue;
+        play(begin);
+        const Play on_its_stream = [&](Call call) {
+            set(call, Role::stream, begin[Role::stream]);
+            play(call);
+        };
+        ledger.allocations[Ledger::pointers].for_each([&](uint64_t object, const Allocation& allocation) {
+            if (capture_around(ledger, allocation) == &begin) restore(ledger, object, allocation, on_its_stream);
+        });
+    }
+}
+
 }  // namespace
 
 void calls_to_restore(const Ledger& ledger, const Play& play) {
     play({.id = CallId::cuInit});
-    for (const auto& [context, device] : ledger.contexts) {
-        Call call = call_at(ledger, CallId::cuCtxCreate_v2, context, std::clamp(device, 0, 1023));
+    for (const auto& [key, context] : ledger.contexts) {
+        if (context.is_primary) continue;
+        Call call = call_at(ledger, CallId::cuCtxCreate_v2, key.address, possible_device(key.device));
         call.place = {};
         play(call);
     }
     for (const auto& [pool, device] : ledger.pools)
-        play(call_at(ledger, CallId::cuMemPoolCreate, pool, std::clamp(device, 0, 1023)));
+        play(call_at(ledger, CallId::cuMemPoolCreate, pool, possible_device(device)));
     for (const auto& [key, handle] : ledger.handles) {
         if (info(handle.call).effect != Effect::create) continue;
         const Site& site = ledger.sites[handle.site];
@@ -93,10 +129,13 @@ void calls_to_restore(const Ledger& ledger, const Play& play) {
         call.stack = site.stack;
         play(call);
     }
-    for (const Ledger::Allocations& table : ledger.allocations) {
-        for (const auto& [object, allocation] : table) restore(ledger, object, allocation, play);
+    for (const Allocations& table : ledger.allocations) {
+        table.for_each([&](uint64_t object, const Allocation& allocation) {
+            if (capture_around(ledger, allocation) == nullptr) restore(ledger, object, allocation, play);
+        });
     }
     restore_mappings(ledger, play);
+    restore_captures(ledger, play);
 }
 
 }  // namespace cuguard::replaying

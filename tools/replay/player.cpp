@@ -221,7 +221,7 @@ Request Player::play() {
     }
     while (const Event* event = outcome_.stopped ? nullptr : reader_.next(part_.until)) {
         const Call& call = event->call;
-        if (event->kind == Event::Kind::stack ||
+        if (event->kind == Event::Kind::whole_stack ||
             (event->kind == Event::Kind::note && event->note.topic == fact::Module::topic))
             state_.apply(*event);
         if (event->kind != Event::Kind::call || call.is(Call::started)) continue;

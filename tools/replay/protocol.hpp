@@ -97,7 +97,7 @@ public:
     void send(const auto& message) const {
         Saver saver;
         saver(message);
-        send_bytes(saver.bytes());
+        send_bytes({saver.bytes().begin(), saver.bytes().end()});
     }
 
     /// Empty if the peer has gone.

@@ -40,7 +40,7 @@ private:
         uint32_t references = 1;
         CallId made_by{};
     };
-    using Objects = tsl::robin_map<uint64_t, Object, Ledger::Scatter>;
+    using Objects = tsl::robin_map<uint64_t, Object, Scatter>;
 
     Objects& table(const CallInfo& row);
     bool can_issue(const Call& recorded);

@@ -53,7 +53,7 @@ std::vector<std::string> native_labels(const State& state, const Stack& stack, c
         if (labels.empty() || labels.back() != label) labels.push_back(label);
         if (label == "main" || label.starts_with("main (")) return labels;
     }
-    if (!stack.thread_name.empty()) labels.push_back("thread " + stack.thread_name);
+    if (!stack.thread_name.empty()) labels.push_back(fmt::format("thread {}", stack.thread_name));
     return labels;
 }
 

@@ -19,6 +19,9 @@ namespace {
 
 using format::Header;
 
+/// One of this size is read in a few hundredths of a second.
+constexpr uint64_t short_trace = 4 * MiB;
+
 /// Other ranks' traces are for their own parents to look after.
 std::string_view own_part() {
     const char* part = environment_value(part_variable);
@@ -47,6 +50,23 @@ void record_ending(const std::string& directory, const Outcome& outcome) {
         });
 }
 
+/// A job most often fails for reasons of its own, and must not then be kept waiting while its traces are read.
+std::vector<std::string> traces_with_verdicts(const std::string& directory) {
+    std::vector<std::string> paths = traces_in(directory, own_part());
+    std::erase_if(paths, [](const std::string& path) {
+        try {
+            const Header header = read_header(TraceFile(path));
+            const bool succeeded = header.ending == format::Ending::exited && header.ending_code == 0;
+            // One that succeeded has no verdict left. It only says which causes have been told, if that is quick.
+            const bool is_slow_to_read = header.latest_checkpoint == 0 && header.file_size > short_trace;
+            return !header.may_have_verdicts() || (succeeded && is_slow_to_read);
+        } catch (const InputError&) {
+            return true;
+        }
+    });
+    return paths;
+}
+
 }  // namespace
 
 bool left_traces(const std::string& directory) { return !traces_in(directory, own_part()).empty(); }
@@ -61,9 +81,11 @@ void explain_run(const Settings& settings, const std::string& directory, const O
     if (outcome.status == 0) return;
     const Log log(settings, outcome.pid);
     const std::string kept = keep_traces(settings, log, directory, own_part());
-    if (settings.log == LogLevel::off || !left_traces(directory)) return;
+    if (settings.log == LogLevel::off) return;
+    const std::vector<std::string> paths = traces_with_verdicts(directory);
+    if (paths.empty()) return;
 
-    const std::vector<Trace> traces = load_traces(traces_in(directory, own_part()), {});
+    const std::vector<Trace> traces = load_traces(paths, {}, Start::latest_checkpoint);
     const FrameNamer namer = make_namer();
     std::set<std::string> told;
     std::vector<Verdict> verdicts;

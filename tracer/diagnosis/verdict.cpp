@@ -99,7 +99,7 @@ void name_failure(const Case& problem, Verdict& verdict) {
 /// Adds the line of Python that made the call, unless the rule has named it.
 void mention_python_line(const Case& problem, Finding& finding) {
     const uint32_t stack = problem.call().stack;
-    if (own_python_frame(problem.state.stack(stack)) == nullptr) return;
+    if (!own_python_frame(problem.state.stack(stack))) return;
     const std::string ending = fmt::format(" at {}.", problem.origin(stack));
     if (std::ranges::any_of(finding.evidence, [&](const std::string& line) { return contains(line, ending); })) return;
     finding.saw("The call was made{}", ending);

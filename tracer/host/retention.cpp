@@ -17,6 +17,7 @@
 #include "tracer/base/log.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
+#include "tracer/host/liveness.hpp"
 #include "tracer/host/runs.hpp"
 #include "tracer/trace/format.hpp"
 
@@ -112,9 +113,8 @@ pid_t live_owner(const Run& run) {
     const bool has_start = !fields.empty() && fields[0] == "run";
     if (fields.size() != (has_start ? 3 : 4)) return 0;
     const pid_t pid = parse_integer<pid_t>(fields[fields.size() - 2]).value_or(0);
-    const std::optional<ProcessStatus> status = process_status(pid);
-    if (!status || (has_start && parse_integer<uint64_t>(fields[2]) != status->start)) return 0;
-    return pid;
+    const std::optional<uint64_t> start = has_start ? parse_integer<uint64_t>(fields[2]) : std::nullopt;
+    return is_alive(pid, start) ? pid : 0;
 }
 
 /// Pids are used again, so of the runs that are named after one, only the last can be its present holder's.
@@ -127,9 +127,8 @@ void find_runs_that_may_go_on(std::vector<Run>& runs, time_t now) {
 }
 
 bool may_be_written(const std::string& trace, const format::Header& header, time_t age) {
-    if (!is_written_here(trace)) return header.ending == format::Ending::none && age < forgotten;
-    const auto writer = process_status(static_cast<pid_t>(header.pid));
-    return writer && writer->start == header.process_start && writer->state != 'Z';
+    const Writer writer = writer_of(trace, header);
+    return writer == Writer::running || (writer == Writer::unknown && age < forgotten);
 }
 
 /// What a trace says of itself.

@@ -18,7 +18,7 @@ void describe_instance(Failure& failure, const Call& call, const Ledger& ledger)
     failure.call = call;
     failure.holdings.clear();
     const int device = call.device();
-    failure.gpu = static_cast<size_t>(device) < ledger.gpus.size() ? ledger.gpus[device] : Gpu{};
+    failure.gpu = ledger.gpu_or_blank(device);
     for (const Site& site : ledger.sites) {
         if (site.device != device || site.live.count == 0) continue;
         failure.holdings.push_back({static_cast<uint32_t>(&site - ledger.sites.data()), site.live});
@@ -27,6 +27,12 @@ void describe_instance(Failure& failure, const Call& call, const Ledger& ledger)
 
 std::string_view stem_of(std::string_view library) { return gpu_library(library).value_or(LibraryName{library}).stem; }
 
+/// Whether the call's success shows that something which could have failed does work.
+bool shows_health(const CallInfo& row) {
+    return row.effect == Effect::create || row.effect == Effect::allocate || row.effect == Effect::initialise ||
+           row.makes_context();
+}
+
 }  // namespace
 
 bool is_failure(const Call& call) {
@@ -34,7 +40,7 @@ bool is_failure(const Call& call) {
     const CallInfo& row = call.info();
     if (row.effect == Effect::create) return true;
     if (row.is_library() || call.status == cuda_status::shutting_down) return false;
-    if (row.effect == Effect::allocate || row.effect == Effect::initialise || row.makes_context()) return true;
+    if (shows_health(row)) return true;
     // Any call into the runtime may be the one that starts it.
     return row.api == Api::runtime && (is_start_up_error(call.status) || call.status == cuda_status::out_of_memory);
 }
@@ -45,6 +51,10 @@ Failure* Failures::find(Kind kind, CallId id, int status) {
     return found != list.end() ? &*found : nullptr;
 }
 
+const Failure* Failures::find_call(CallId id, int status) const {
+    return const_cast<Failures*>(this)->find(Kind::call, id, status);
+}
+
 Failure* Failures::find_load(std::string_view library) {
     const auto found = std::ranges::find_if(
         list, [&](const Failure& f) { return f.kind == Kind::load && stem_of(f.library) == stem_of(library); });
@@ -53,42 +63,43 @@ Failure* Failures::find_load(std::string_view library) {
 
 void Failures::describe(Failure& failure, const Call& call, const Ledger& ledger) {
     describe_instance(failure, call, ledger);
-    const Call& inner = threads_[call.place.thread].inner;
+    const Call& inner = threads[call.place.thread].inner;
     failure.inner = inner.end >= call.start ? inner : Call{};
-    failure.open_captures = open_captures_;
+    failure.open_captures = static_cast<uint32_t>(ledger.open_captures.size());
 }
 
 void Failures::forget_old_threads() {
     const auto active = [](const auto& entry) { return std::max(entry.second.inner.end, entry.second.last.end); };
     std::vector<Ticks> times;
-    std::ranges::transform(threads_, std::back_inserter(times), active);
+    std::ranges::transform(threads, std::back_inserter(times), active);
     std::ranges::sort(times);
-    std::erase_if(threads_, [&](const auto& entry) { return active(entry) <= times[times.size() / 2]; });
+    std::erase_if(threads, [&](const auto& entry) { return active(entry) <= times[times.size() / 2]; });
 }
 
 void Failures::apply_slowly(const Call& call, const Ledger& ledger) {
     if (call.is(Call::started)) return;
-    if (threads_.size() > most_threads) forget_old_threads();
-    const Effect effect = call.info().effect;
+    if (threads.size() > most_threads) forget_old_threads();
     if (call.id == CallId::cuInit) init_status = call.status;
-    if (effect == Effect::begin_capture && call.status == 0) ++open_captures_;
-    if (effect == Effect::end_capture && open_captures_ > 0 && ends_capture(call.status)) --open_captures_;
 
-    const bool own = call.depth == 0 || call.is(Call::retried);
-    if (call.status == 0) {
-        if (own && (effect == Effect::create || effect == Effect::allocate || effect == Effect::initialise ||
-                    call.info().makes_context())) {
-            recover(call);
-        }
-        if (own && effect == Effect::create) threads_[call.place.thread].last = call;
-    } else if (is_failure(call)) {
-        if (own) {
+    // A first attempt that cuguard repeated is recorded one level down, but it is the program's call all the same.
+    const bool is_programs_own = call.depth == 0 || call.is(Call::retried);
+    if (is_failure(call)) {
+        if (is_programs_own) {
             add(call, ledger);
-        } else if (Call& inner = threads_[call.place.thread].inner;
-                   !call.info().is_library() || inner.end < call.start) {
-            inner = call;
+        } else {
+            add_inner(call);
         }
+    } else if (call.status == 0 && is_programs_own) {
+        if (shows_health(call.info())) recover(call);
+        if (call.info().effect == Effect::create) threads[call.place.thread].last = call;
     }
+}
+
+/// CUDA's own status says more than that of a library which only passes the failure on.
+void Failures::add_inner(const Call& call) {
+    Call& inner = threads[call.place.thread].inner;
+    const bool passes_on = call.info().is_library() && inner.end >= call.start;
+    if (!passes_on) inner = call;
 }
 
 void Failures::add(const Call& call, const Ledger& ledger) {
@@ -97,7 +108,7 @@ void Failures::add(const Call& call, const Ledger& ledger) {
         if (list.size() >= most_kinds) return;
         failure = &list.emplace_back(Failure{.kind = Kind::call, .first = call, .recovered = true});
     }
-    const Call previous = std::exchange(threads_[call.place.thread].last, call);
+    const Call previous = std::exchange(threads[call.place.thread].last, call);
     const bool same_failure = previous.is(Call::retried) && previous.id == call.id && previous.end >= call.start;
     // A cascade of failed creates keeps the instance that was explained. For the rest, the last one ends the job.
     if (failure->recovered || call.info().effect != Effect::create) describe(*failure, call, ledger);
@@ -125,10 +136,12 @@ void Failures::apply(const Note& note, const Ledger& ledger) {
     if (const auto load = from_note<fact::Load>(note)) {
         apply_load(*load, note);
     } else if (const auto probe = from_note<fact::Probe>(note)) {
-        begin_probe(*probe, note.thread, ledger);
+        begin_probe(*probe, note, ledger);
     } else if (Evidence::follows_probe(note)) {
-        const uint32_t probed = threads_[note.thread].probed;
-        if (probed < list.size()) list[probed].evidence.add(note);
+        const uint32_t probed = threads[note.thread].probed;
+        if (probed >= list.size()) return;
+        list[probed].evidence.add(note);
+        list[probed].probed_at = note.time;
     }
 }
 
@@ -160,26 +173,35 @@ void Failures::apply_load(const fact::Load& load, const Note& note) {
     awaiting_recovery_ = true;
 }
 
-void Failures::begin_probe(const fact::Probe& probe, uint32_t thread_id, const Ledger& ledger) {
-    Thread& thread = threads_[thread_id];
-    const auto id = find_call(probe.call);
+/// A create that succeeded becomes a failure only when a probe names it.
+Failure* Failures::suspect(const Call& create) {
+    Failure* failure = find(Kind::suspect, create.id, 0);
+    if (failure == nullptr) failure = &list.emplace_back(Failure{.kind = Kind::suspect, .first = create});
+    ++failure->count;
+    failure->recovered = false;
+    return failure;
+}
+
+void Failures::begin_probe(const fact::Probe& probe, const Note& note, const Ledger& ledger) {
+    Thread& thread = threads[note.thread];
+    const std::optional<CallId> id = cuguard::find_call(probe.call);
     const int status = probe.status.value_or(0);
-    const Kind kind = status == 0 ? Kind::suspect : Kind::call;
-    Failure* failure = id ? find(kind, *id, status) : find_load(probe.library);
     const bool just_happened = id && thread.last.id == *id && thread.last.status == status;
 
-    if (kind == Kind::suspect && just_happened) {
-        if (failure == nullptr) failure = &list.emplace_back(Failure{.kind = kind, .first = thread.last});
-        ++failure->count;
-        failure->recovered = false;
+    Failure* failure = nullptr;
+    if (!id) {
+        failure = find_load(probe.library);
+    } else if (status != 0) {
+        failure = find(Kind::call, *id, status);
+    } else if (just_happened) {
+        failure = suspect(thread.last);
     }
-    thread.probed = failure != nullptr ? static_cast<uint32_t>(failure - list.data()) : UINT32_MAX;
+    thread.probed = UINT32_MAX;
     if (failure == nullptr) return;
-    if (probe.late) {
-        // At exit only the card's other holders can still be asked for.
-        failure->evidence.forget_holders();
-        return;
-    }
+    thread.probed = static_cast<uint32_t>(failure - list.data());
+
+    // A late probe adds to what is known, and only the card's holders are worth knowing anew.
+    if (probe.late) return failure->evidence.forget_holders();
     failure->evidence = {.probe = probe};
     if (just_happened && failure->call.end != thread.last.end) describe(*failure, thread.last, ledger);
 }
@@ -190,8 +212,9 @@ Failure Failures::unfinished(const Call& started, const Ledger& ledger) {
     return failure;
 }
 
-void Failures::validate(const Ledger& ledger) const {
+void Failures::finish_loading(const Ledger& ledger) {
     for (const Failure& failure : list) {
+        awaiting_recovery_ |= !failure.recovered && !failure.is_create();
         const auto stray = [&](const Holding& holding) { return holding.site >= ledger.sites.size(); };
         const bool stray_block = failure.gpu.largest.bytes != 0 && failure.gpu.largest.site >= ledger.sites.size();
         if (stray_block || std::ranges::any_of(failure.holdings, stray)) {

@@ -10,8 +10,6 @@ namespace cuguard {
 struct Holding {
     uint32_t site = 0;
     Tally tally;
-
-    void archive(auto& io) { io(site, tally); }
 };
 
 struct Failure {
@@ -38,11 +36,9 @@ struct Failure {
     uint32_t open_captures = 0;
 
     Evidence evidence;
+    Ticks probed_at = 0;  ///< when evidence was last gathered, or 0
 
     bool is_create() const { return kind != Kind::load && call.info().effect == Effect::create; }
-    void archive(auto& io) {
-        io(kind, first, call, inner, library, message, count, recovered, gpu, holdings, open_captures, evidence);
-    }
 };
 
 /// Whether a call's status is worth explaining. A bad free, or an error while CUDA shuts down, is not.
@@ -50,43 +46,46 @@ bool is_failure(const Call& call);
 
 class Failures {
 public:
+    /// What is kept of a thread for the sake of a call or a probe that is in progress.
+    struct Thread {
+        Call inner;                    ///< its latest failure inside another call
+        Call last;                     ///< its latest failure or successful create
+        uint32_t probed = UINT32_MAX;  ///< the failure that its evidence is for
+    };
+
     void apply(const Call& call, const Ledger& ledger) {
-        if (call.status != 0 || awaiting_recovery_ || call.info().space == Space::none) [[unlikely]] {
+        const bool is_routine = call.status == 0 && !awaiting_recovery_ && call.info().space != Space::none;
+        if (!is_routine) [[unlikely]] {
             apply_slowly(call, ledger);
         }
     }
     void apply(const Note& note, const Ledger& ledger);
 
+    /// The entry for a call that returned this status, or null.
+    const Failure* find_call(CallId id, int status) const;
+
     /// An entry for a create that will never return.
     static Failure unfinished(const Call& started, const Ledger& ledger);
-    void validate(const Ledger& ledger) const;
+    /// Works out what a checkpoint leaves out. Throws InputError if the rest contradicts the ledger.
+    void finish_loading(const Ledger& ledger);
 
     std::vector<Failure> list;
     int init_status = 0;  ///< of the last cuInit
-
-    void archive(auto& io) { io(list, init_status, threads_, open_captures_, awaiting_recovery_); }
+    std::map<uint32_t, Thread> threads;
 
 private:
-    struct Thread {
-        Call inner;
-        Call last;                     ///< its latest failure or successful create
-        uint32_t probed = UINT32_MAX;  ///< the failure that its evidence is for
-
-        void archive(auto& io) { io(inner, last, probed); }
-    };
-
-    void forget_old_threads();
     void apply_slowly(const Call& call, const Ledger& ledger);
+    void forget_old_threads();
     void describe(Failure& failure, const Call& call, const Ledger& ledger);
     void add(const Call& call, const Ledger& ledger);
+    void add_inner(const Call& call);
     void recover(const Call& success);
     void apply_load(const fact::Load& load, const Note& note);
-    void begin_probe(const fact::Probe& probe, uint32_t thread_id, const Ledger& ledger);
+    void begin_probe(const fact::Probe& probe, const Note& note, const Ledger& ledger);
+    Failure* suspect(const Call& create);
     Failure* find(Failure::Kind kind, CallId id, int status);
     Failure* find_load(std::string_view library);
 
-    std::map<uint32_t, Thread> threads_;
-    uint32_t open_captures_ = 0;
     bool awaiting_recovery_ = false;  ///< whether the next successful allocation would recover anything
 };
 

@@ -1,11 +1,10 @@
-// Who holds which memory, folded from calls in the order in which they returned.
+// Who holds which memory on each GPU and in each context, worked out from calls in the order in which they returned.
 #pragma once
 
-#include <tsl/robin_map.h>
-
+#include <bitset>
 #include <map>
 
-#include "tracer/trace/events.hpp"
+#include "tracer/state/allocations.hpp"
 
 namespace cuguard {
 
@@ -13,7 +12,7 @@ struct Tally {
     uint64_t bytes = 0;
     uint64_t count = 0;
 
-    void archive(auto& io) { io(bytes, count); }
+    bool operator==(const Tally&) const = default;
 };
 
 /// Allocations or handles that were made from one stack on one GPU.
@@ -23,11 +22,10 @@ struct Site {
     bool handles = false;     ///< if so, `bytes` is their measured cost, which includes what they allocated
     Api owner = Api::driver;  ///< the library whose handles these are, or whose create allocated this; else `driver`
     Tally live;
-    Tally before_change;  ///< `live` at the GPU's peak number `peak`
+    Tally before_change;  ///< `live` at the GPU's peak number `peak`; see Ledger::at_peak
     uint64_t peak = 0;
 
     bool is_programs_own() const { return !handles && owner == Api::driver; }
-    void archive(auto& io) { io(stack, device, handles, owner, live, before_change, peak); }
 };
 
 /// One allocation, or one unbroken run of VMM chunks from one site.
@@ -37,16 +35,18 @@ struct Block {
     uint64_t object = 0;  ///< 0 for a run
     Ticks time = 0;       ///< when it, or its first chunk, was made
 
-    void archive(auto& io) { io(bytes, site, object, time); }
+    bool operator==(const Block&) const = default;
 };
 
 struct Gpu {
     uint64_t total = 0;  ///< the card's size, or 0 if it was never seen
     uint64_t live_bytes = 0;
+    uint64_t own_bytes = 0;  ///< of those, the ones that were not allocated inside a create
     uint64_t peak_bytes = 0;
     Ticks peak_time = 0;
-    uint64_t peaks = 0;  ///< how often the peak has risen
-    /// What handles cost beyond the allocations that were seen inside their creates.
+    uint64_t peaks = 0;         ///< how often the peak has risen
+    uint64_t handle_bytes = 0;  ///< what the live handles cost
+    /// The part of that which is beyond the allocations that were seen inside their creates.
     uint64_t hidden_handle_bytes = 0;
     /// In use at the last reading, but neither allocations nor handles: contexts, code, other processes.
     uint64_t remainder = 0;
@@ -54,24 +54,20 @@ struct Gpu {
     Block largest;
     Block run;
     bool uses_pools = false;  ///< whether any allocation was stream-ordered
-
-    void archive(auto& io) {
-        io(total, live_bytes, peak_bytes, peak_time, peaks, hidden_handle_bytes, remainder, remainder_at_peak, largest,
-           run, uses_pools);
-    }
 };
 
-struct Allocation {
-    uint64_t bytes = 0;
-    Ticks time = 0;
-    uint64_t context = 0;  ///< the context whose end frees it, or 0
-    uint32_t site = 0;     ///< `uncounted` for host memory and for a peer's
-    uint16_t references = 1;
-    uint8_t overtaken = 0;  ///< frees of earlier allocations at this address that have yet to return
-    CallId call{};
+/// A GPU and the address of a context on it. An address is used again once its context has ended.
+struct ContextKey {
+    int device = 0;
+    uint64_t address = 0;
 
-    static constexpr uint32_t uncounted = UINT32_MAX;
-    void archive(auto& io) { io(bytes, time, context, site, references, overtaken, call); }
+    auto operator<=>(const ContextKey&) const = default;
+};
+
+struct Context {
+    bool is_primary = true;
+    /// The libraries that have made a handle here. The first loads the library's code, which stays until the end.
+    std::bitset<api_count> started_libraries;
 };
 
 struct Handle {
@@ -80,46 +76,42 @@ struct Handle {
     uint64_t context = 0;
     uint32_t site = 0;
     CallId call{};
-
-    void archive(auto& io) { io(cost, hidden, context, site, call); }
 };
 
 struct Mapping {
     uint64_t bytes = 0;
     uint64_t handle = 0;
-
-    void archive(auto& io) { io(bytes, handle); }
 };
 
 class Ledger {
 public:
     /// More GPUs than this in one process means a damaged trace.
     static constexpr int most_devices = 1024;
+    /// Stands for a context that the driver could not be asked for.
+    static constexpr uint64_t unknown_context = 1;
 
-    struct Scatter {
-        size_t operator()(uint64_t key) const {
-            const unsigned __int128 product = static_cast<unsigned __int128>(key) * 0x9e3779b97f4a7c15;
-            return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
-        }
-    };
-    using Allocations = tsl::robin_map<uint64_t, Allocation, Scatter>;
+    /// The tables in `allocations`. Values of different kinds may be equal.
+    enum Table : uint8_t { pointers, arrays, host_pointers, vmm_handles, table_count };
 
     void apply(const Call& call);
     /// Drops what the device's primary context held.
     void end_primary_context(int device);
+    /// Adds the GPU if it is new. Throws InputError if there can be no such GPU.
     Gpu& gpu(int device);
-    /// As Call::device, but a pool that the program made has its own.
-    int device_of(const Call& call) const {
-        const auto pool = call[Role::pool] != 0 ? pools.find(call[Role::pool]) : pools.end();
-        return pool != pools.end() ? pool->second : call.device();
-    }
+    /// A blank one if nothing is known of it.
+    const Gpu& gpu_or_blank(int device) const;
 
+    /// As Call::device, but a pool that the program made has its own.
+    int device_of(const Call& call) const;
+    /// Whether the create's library has yet to make a handle in the create's context.
+    bool is_first_handle(const Call& create) const;
+    /// What the site held when its GPU was at its peak.
     Tally at_peak(const Site& site) const {
         return site.peak == gpus[site.device].peaks ? site.before_change : site.live;
     }
 
-    /// Throws InputError unless every index is in range, as it must be before a loaded ledger is used.
-    void validate();
+    /// Works out what a checkpoint leaves out. Throws InputError if the rest contradicts itself.
+    void finish_loading();
 
     // Sums over all GPUs of the device bytes that the process asked for and got.
     uint64_t live_bytes = 0;
@@ -128,39 +120,46 @@ public:
     uint64_t host_peak_bytes = 0;
 
     std::vector<Gpu> gpus;
+    std::map<ContextKey, Context> contexts;    ///< those that the program made, and those that have had a handle
+    std::map<int, uint64_t> primary_contexts;  ///< each GPU's latest address for it
     std::vector<Site> sites;
-    /// By pointer or handle: device pointers, arrays, host pointers and VMM handles.
-    std::array<Allocations, 4> allocations;
+    std::array<Allocations, table_count> allocations;
     std::map<uint64_t, Mapping> mappings;
     std::map<std::pair<Api, uint64_t>, Handle> handles;
-    std::map<uint64_t, int> pools;     ///< the device of each pool that the program made
-    std::map<uint64_t, int> contexts;  ///< the device of each context other than a primary one
-    std::map<int, uint64_t> primary_contexts;
+    std::map<uint64_t, int> pools;  ///< the device of each pool that the program made
+    /// The calls that began the stream captures that are open.
+    std::vector<Call> open_captures;
     /// For each thread, the creates that have yet to return, outermost first.
     std::map<uint32_t, std::vector<Call>> open_creates;
-
-    void archive(auto& io) {
-        io(live_bytes, peak_bytes, host_bytes, host_peak_bytes, gpus, sites, allocations, mappings, handles, pools,
-           contexts, primary_contexts, open_creates, allocated_inside_);
-    }
+    /// For each thread, the bytes that have been allocated since its outermost create began.
+    std::map<uint32_t, uint64_t> allocated_inside;
 
 private:
-    Allocations& table(Space space);
+    using ContextTest = std::function<bool(ContextKey)>;
+
+    void apply_success(const Call& call);
+    void take_reading(int device, uint64_t total, uint64_t free);
+
     uint32_t site_for(const Site& key);
     Site& change(uint32_t site);
+
+    Allocations& table(Space space);
     void allocate(const Call& call);
-    void free(Space space, uint64_t object, Ticks started);
+    uint32_t site_of_allocation(const Call& call, int device, uint64_t bytes);
+    void debit(uint64_t object, const Allocation& allocation);
     void credit(uint64_t object, const Allocation& allocation);
-    void unmap(uint64_t address, uint64_t bytes);
+    void free(Space space, uint64_t object, Ticks started);
     void add_reference(const Call& call);
+    void unmap(uint64_t address, uint64_t bytes);
+
     void track_create(const Call& call);
     void add_handle(const Call& call);
     void drop_handle(std::pair<Api, uint64_t> key);
-    void end_contexts(const auto& ends);
-    void take_reading(int device, uint64_t total, uint64_t free);
+
+    void end_capture(const Call& call);
+    void end_contexts(const ContextTest& ends);
 
     tsl::robin_map<uint64_t, uint32_t, Scatter> site_index_;
-    std::map<uint32_t, uint64_t> allocated_inside_;  ///< by thread, net, since its outermost create began
 };
 
 }  // namespace cuguard

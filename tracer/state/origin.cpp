@@ -33,10 +33,11 @@ bool is_installed_code(std::string_view file) {
            file_name(file).starts_with("__autograph_generated");
 }
 
-const PythonFrame* own_python_frame(const Stack& stack) {
+std::optional<PythonFrame> own_python_frame(const Stack& stack) {
     const auto own = std::ranges::find_if_not(stack.python, is_installed_code, &PythonFrame::file);
-    if (own != stack.python.end()) return &*own;
-    return stack.python.empty() ? nullptr : &stack.python.back();
+    if (own != stack.python.end()) return *own;
+    if (stack.python.empty()) return std::nullopt;
+    return stack.python.back();
 }
 
 std::string describe(const State& state, const NativeFrame& frame, const FrameNamer& namer) {
@@ -47,8 +48,7 @@ std::string describe(const State& state, const NativeFrame& frame, const FrameNa
 }
 
 std::string origin_of(const State& state, const Stack& stack, const FrameNamer& namer) {
-    if (const PythonFrame* frame = own_python_frame(stack))
-        return fmt::format("{}:{}", file_name(frame->file), frame->line);
+    if (const auto frame = own_python_frame(stack)) return fmt::format("{}:{}", file_name(frame->file), frame->line);
     const NativeFrame* in_framework = nullptr;
     for (const NativeFrame& frame : stack.native) {
         const std::string_view path = state.module_path(frame.module);

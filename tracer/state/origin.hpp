@@ -16,8 +16,8 @@ const Framework* framework_of(const State& state, const Stack& stack);
 
 /// Whether a Python file is part of the interpreter or of an installed package.
 bool is_installed_code(std::string_view file);
-/// The innermost frame in the user's own Python code or, if all of it is installed, the outermost. Null if none.
-const PythonFrame* own_python_frame(const Stack& stack);
+/// The innermost frame in the user's own Python code or, if all of it is installed, the outermost. Empty if none.
+std::optional<PythonFrame> own_python_frame(const Stack& stack);
 
 /// "train.py:41", or "app+0x1a2b" where `namer` has nothing better. Empty if the stack tells nothing.
 std::string origin_of(const State& state, const Stack& stack, const FrameNamer& namer = {});

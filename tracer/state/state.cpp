@@ -1,23 +1,39 @@
 #include "tracer/state/state.hpp"
 
-#include "tracer/trace/archive.hpp"
+#include "tracer/state/checkpoint.hpp"
 
 namespace cuguard {
 
-State::State(const Reader& reader) {
-    Loader(reader.checkpoint())(*this);
-    ledger.validate();
-    failures.validate(ledger);
+/// A report names only a few.
+constexpr size_t most_blind_spots = 16;
+
+State::State(Reader& reader) {
+    if (reader.header().version == 1) {
+        load_checkpoint_of_format_1(reader.checkpoint(), *this);
+    } else {
+        load_checkpoint(reader.checkpoint(), *this);
+    }
+    ledger.finish_loading();
+    failures.finish_loading(ledger);
+    while (const Event* definition = reader.next_definition()) apply(*definition);
     process.header = reader.header();
     dropped_calls = calls;
 }
 
 void State::apply_other(const Event& event) {
-    if (event.kind == Event::Kind::stack) {
-        stacks[event.stack.id] = event.stack;
-        return;
+    switch (event.kind) {
+        case Event::Kind::stack_piece: stacks.add(event.piece); break;
+        case Event::Kind::whole_stack: add_whole_stack(event.stack); break;
+        default: apply(event.note); break;
     }
-    const Note& note = event.note;
+}
+
+void State::add_whole_stack(const Stack& stack) {
+    std::vector<StackPiece> gained;
+    whole_stacks_.intern(stack, stacks, gained);
+}
+
+void State::apply(const Note& note) {
     if (const auto about = from_note<fact::Process>(note)) {
         process.about = *about;
     } else if (const auto environment = from_note<fact::Environment>(note)) {
@@ -35,16 +51,10 @@ void State::apply_other(const Event& event) {
     } else if (const auto verdict = from_note<fact::Told>(note)) {
         ++told[verdict->cause];
     } else if (const auto spot = from_note<fact::BlindSpot>(note)) {
-        if (blind_spots.size() < 16) blind_spots.push_back(*spot);
+        if (blind_spots.size() < most_blind_spots) blind_spots.push_back(*spot);
     } else {
         failures.apply(note, ledger);
     }
-}
-
-const Stack& State::stack(uint32_t id) const {
-    static const Stack& none = *new Stack;
-    const auto found = stacks.find(id);
-    return found != stacks.end() ? found->second : none;
 }
 
 std::string_view State::module_path(uint32_t id) const {

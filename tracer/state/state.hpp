@@ -1,9 +1,11 @@
-// All that a trace says up to some moment. Its size follows live allocations and distinct stacks, not calls. It is
-// also what a checkpoint stores, so members may be appended here but never removed or reordered.
+// All that a trace says up to some moment. Its size follows live allocations and distinct stacks, not calls.
 #pragma once
+
+#include <chrono>
 
 #include "tracer/state/failures.hpp"
 #include "tracer/trace/reader.hpp"
+#include "tracer/trace/stack_index.hpp"
 
 namespace cuguard {
 
@@ -21,26 +23,22 @@ struct Process {
         return std::chrono::nanoseconds(
             static_cast<int64_t>(std::min(static_cast<double>(ticks) * header.tick_ns, 9e18)));
     }
-
-    void archive(auto& io) { io(about, environment); }
 };
 
 /// One kind of thing that cuguard did: the first instance, and how many there were.
 struct Intervention {
     fact::Intervention first;
     uint64_t count = 0;
-
-    void archive(auto& io) { io(first, count); }
 };
 
 class State {
 public:
     State() = default;
-    /// The state before the reader's first event.
-    explicit State(const Reader& reader);
+    /// The state before the reader's first event. Throws InputError.
+    explicit State(Reader& reader);
 
     void apply(const Event& event) {
-        last_time = event.time;
+        last_time = std::max(last_time, event.time);
         if (event.kind != Event::Kind::call) [[unlikely]] {
             return apply_other(event);
         }
@@ -49,8 +47,12 @@ public:
         failures.apply(event.call, ledger);
     }
 
-    /// An empty stack if there is none with this id.
-    const Stack& stack(uint32_t id) const;
+    void apply(const Note& note);
+    /// Adds a stack of format 1 to the tree.
+    void add_whole_stack(const Stack& stack);
+
+    /// An empty stack if there is none with this id. Its texts are the state's.
+    Stack stack(uint32_t id) const { return stacks.stack(id); }
     /// Empty if unknown.
     std::string_view module_path(uint32_t id) const;
 
@@ -60,19 +62,17 @@ public:
     uint64_t calls = 0;
     uint64_t dropped_calls = 0;  ///< of those, how many are only in the checkpoint
     Ticks last_time = 0;
-    std::map<uint32_t, Stack> stacks;
+    StackTree stacks;
     std::map<uint32_t, fact::Module> modules;
     std::map<int, fact::Device> devices;
     std::map<std::string, Intervention> interventions;
     std::map<std::string, uint64_t> told;  ///< how often the process has printed each cause
     std::vector<fact::BlindSpot> blind_spots;
 
-    void archive(auto& io) {
-        io(process, ledger, failures, calls, last_time, stacks, modules, devices, interventions, told, blind_spots);
-    }
-
 private:
     void apply_other(const Event& event);
+
+    StackIndex whole_stacks_;
 };
 
 }  // namespace cuguard

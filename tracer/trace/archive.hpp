@@ -1,15 +1,17 @@
-// Saves and loads notes, stacks and checkpoints. A type takes part through `void archive(auto& io)`, which lists its
-// members. Each structure carries its length, so a later release may append members: old traces leave them at their
-// defaults. Never remove or reorder one.
+// Saves and loads values in the encoding that docs/trace-format.md specifies for notes, stacks and checkpoints.
+//
+// A structure is its length and then its members, so a later release may append members, and an older trace leaves them
+// at their defaults. A type that exists only to be sent lists its members in `void archive(auto& io)`. For any other,
+// whoever owns the format passes the list to structure().
 #pragma once
 
+#include <algorithm>
 #include <ranges>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "tracer/base/units.hpp"
-#include "tracer/trace/facts.hpp"
 #include "tracer/trace/varint.hpp"
 
 namespace cuguard {
@@ -18,57 +20,118 @@ template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 template <class T>
 concept Pair = requires(T pair) { pair.second; };
-
 template <class T>
-concept SetOfFacts = requires(T facts) { facts.notes(); };
+concept String = std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view>;
 
 class Saver {
 public:
     void operator()(const auto&... members) { (save(members), ...); }
-    const std::vector<uint8_t>& bytes() const { return bytes_; }
+
+    /// Calls `members(*this)` to save a structure's members.
+    void structure(auto members) {
+        const size_t start = size_;
+        number(0);
+        members(*this);
+        fill_in_length(start);
+    }
+
+    /// Saves a list of structures, calling `members(*this, element)` for each.
+    void list(const auto& elements, auto members) {
+        save(elements.size());
+        for (const auto& element : elements) structure([&](Saver& io) { members(io, element); });
+    }
+
+    std::span<const uint8_t> bytes() const { return {buffer_.data(), size_}; }
+    void clear() { size_ = 0; }
 
 private:
-    void number(uint64_t value, size_t position) {
-        uint8_t buffer[varint::slack];
-        uint8_t* end = buffer;
-        varint::put(end, value);
-        bytes_.insert(bytes_.begin() + static_cast<ptrdiff_t>(position), buffer, end);
+    uint8_t* room_for(size_t length) {
+        if (size_ + length + varint::slack > buffer_.size()) buffer_.resize(2 * (size_ + length + varint::slack));
+        return buffer_.data() + size_;
+    }
+
+    void number(uint64_t value) {
+        uint8_t* out = room_for(0);
+        varint::put(out, value);
+        size_ = out - buffer_.data();
+    }
+
+    /// One byte was left at `start` for the length, which is enough for most structures.
+    void fill_in_length(size_t start) {
+        const size_t length = size_ - start - 1;
+        uint8_t encoded[varint::slack];
+        uint8_t* end = encoded;
+        varint::put(end, length);
+        if (const size_t extra = end - encoded - 1; extra > 0) {
+            room_for(extra);
+            std::memmove(&buffer_[start + 1 + extra], &buffer_[start + 1], length);
+            size_ += extra;
+        }
+        std::copy(encoded, end, &buffer_[start]);
     }
 
     template <class T>
     void save(const T& value) {
         if constexpr (std::is_signed_v<T>) {
-            number(varint::zigzag(value), bytes_.size());
+            number(varint::zigzag(value));
         } else if constexpr (Scalar<T>) {
-            number(static_cast<uint64_t>(value), bytes_.size());
+            number(static_cast<uint64_t>(value));
         } else if constexpr (Pair<T>) {
             (*this)(value.first, value.second);
-        } else if constexpr (Fact<T>) {
-            save(to_note(value));
-        } else if constexpr (SetOfFacts<T>) {
-            save(value.notes());
-        } else if constexpr (std::is_same_v<T, std::string>) {
+        } else if constexpr (String<T>) {
             save(value.size());
-            bytes_.insert(bytes_.end(), value.begin(), value.end());
+            std::copy(value.begin(), value.end(), room_for(value.size()));
+            size_ += value.size();
         } else if constexpr (std::ranges::range<T>) {
             save(value.size());
             for (const auto& element : value) save(element);
         } else {
-            const size_t start = bytes_.size();
-            const_cast<T&>(value).archive(*this);
-            number(bytes_.size() - start, start);
+            structure([&](Saver& io) { const_cast<T&>(value).archive(io); });
         }
     }
 
-    std::vector<uint8_t> bytes_;
+    std::vector<uint8_t> buffer_;
+    size_t size_ = 0;
 };
 
-/// Reads untrusted bytes, which must be followed by varint::slack readable ones. Throws InputError.
+/// Reads untrusted bytes, which must be followed by varint::slack readable ones. A string_view that it loads points
+/// into them. Throws InputError.
 class Loader {
 public:
     explicit Loader(std::span<const uint8_t> bytes) : next_(bytes.data()), end_(next_ + bytes.size()) {}
 
-    void operator()(auto&... members) { ((next_ < end_ ? load(members) : void()), ...); }
+    void operator()(auto&... members) { (load_if_present(members), ...); }
+
+    void structure(auto members) {
+        if (at_end()) return;
+        const size_t size = length();
+        Loader inner({next_, size});
+        members(inner);
+        next_ += size;
+    }
+
+    void list(auto& elements, auto members) {
+        each([&] { structure([&](Loader& io) { members(io, elements.emplace_back()); }); });
+    }
+
+    /// Reads a list's length, and calls `load_element()` that often.
+    void each(auto load_element) {
+        if (at_end()) return;
+        for (size_t left = length(); left > 0; --left) {
+            require(!at_end());
+            load_element();
+        }
+    }
+
+    /// The next value, or its type's default if the structure has ended.
+    template <class T>
+    T take() {
+        T value{};
+        load_if_present(value);
+        return value;
+    }
+
+    bool at_end() const { return next_ == end_; }
 
 private:
     static void require(bool condition) {
@@ -89,6 +152,10 @@ private:
         return value;
     }
 
+    void load_if_present(auto& value) {
+        if (!at_end()) load(value);
+    }
+
     template <class T>
     void load(T& value) {
         if constexpr (std::is_signed_v<T>) {
@@ -100,25 +167,15 @@ private:
         } else if constexpr (Pair<T>) {
             load(value.first);
             load(value.second);
-        } else if constexpr (Fact<T>) {
-            Note note;
-            load(note);
-            value = from_note<T>(note).value_or(T{});
-        } else if constexpr (SetOfFacts<T>) {
-            std::vector<Note> notes;
-            load(notes);
-            for (const Note& note : notes) value.add(note);
-        } else if constexpr (std::is_same_v<T, std::string>) {
+        } else if constexpr (String<T>) {
             const size_t size = length();
-            value.assign(reinterpret_cast<const char*>(next_), size);
+            value = T(reinterpret_cast<const char*>(next_), size);
             next_ += size;
         } else if constexpr (std::ranges::range<T>) {
             load_elements(value, length());
         } else {
-            const size_t size = length();
-            Loader members({next_, size});
-            value.archive(members);
-            next_ += size;
+            require(!at_end());
+            structure([&](Loader& io) { value.archive(io); });
         }
     }
 

@@ -76,32 +76,7 @@ private:
     uint64_t shaped_bytes() const;
 };
 
-struct NativeFrame {
-    uint32_t module = 0;  ///< the id of a `module` note, or 0
-    uint64_t offset = 0;  ///< a return address, less the module's load bias
-
-    void archive(auto& io) { io(module, offset); }
-};
-
-struct PythonFrame {
-    std::string file;
-    std::string function;
-    uint32_t line = 0;
-
-    void archive(auto& io) { io(file, function, line); }
-};
-
-/// Both lists start with the innermost frame.
-struct Stack {
-    uint32_t id = 0;
-    std::vector<NativeFrame> native;
-    std::vector<PythonFrame> python;
-    std::string thread_name;  ///< of the thread that it was first seen on
-
-    void archive(auto& io) { io(id, native, python, thread_name); }
-};
-
-/// A fact as a trace keeps it. facts.hpp has the facts themselves.
+/// A fact that is not a call. docs/trace-format.md lists the topics and their keys.
 struct Note {
     std::string topic;
     std::vector<std::pair<std::string, std::string>> fields;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <map>
 #include <string>
 
@@ -10,7 +11,8 @@
 
 namespace cuguard::format {
 
-constexpr uint32_t version = 1;
+/// The format that is written. Every one from 1 on is read.
+constexpr uint32_t version = 2;
 constexpr std::array<char, 8> magic = {'c', 'u', 'g', 'u', 'a', 'r', 'd', '\x1a'};
 constexpr std::string_view extension = ".trace";
 
@@ -30,16 +32,31 @@ struct Header {
     uint64_t start_unix_ns;
     double tick_ns;
     uint64_t file_size;   ///< where the last chunk ends
-    uint64_t checkpoint;  ///< the sequence number of the checkpoint's first chunk, or 0
+    uint64_t checkpoint;  ///< the sequence number of the first chunk of the oldest checkpoint, or 0
     Ending ending;
     int32_t ending_code;  ///< the exit status or the signal
-    uint32_t abandoned;   ///< the errno that stopped the file from growing, or 0
+    uint32_t abandoned;   ///< the errno that keeps the file from growing, or 0
     uint32_t interrupts;  ///< raised by `cuguard run` when the job is asked to end
+
+    // Format 1's header ends here.
+    uint64_t latest_checkpoint;
+    uint64_t last_sequence;  ///< of the newest chunk
+    uint32_t has_failure;    ///< 1 once anything has been recorded that a verdict could be about
+    uint32_t open_creates;   ///< how many creates have yet to return
+    uint32_t past_stall;     ///< the errno that once kept the file from growing, and no longer does; or 0
+    uint32_t unused[5];
+
+    /// Whether there could be anything to explain. If not, the trace need not be read.
+    bool may_have_verdicts() const { return version == 1 || has_failure != 0 || open_creates != 0; }
 };
-static_assert(sizeof(Header) == 80);
+static_assert(sizeof(Header) == 128);
+
+constexpr size_t schema_offset(uint32_t of_version) { return of_version == 1 ? 80 : sizeof(Header); }
 
 constexpr uint32_t chunk_magic = 0x6b6e6863;  // "chnk"
 constexpr uint32_t checkpoint_lane = UINT32_MAX;
+/// Holds the stacks and their modules. It is never dropped, and is read before all others.
+constexpr uint32_t stack_lane = UINT32_MAX - 1;
 
 /// A run of records from one lane. A lane has one writing thread at a time.
 struct Chunk {
@@ -85,8 +102,18 @@ private:
     uint64_t last_[3]{};
 };
 
-/// How far each lane has been read: a chunk's sequence number and an offset into its records.
-using Positions = std::map<uint32_t, std::pair<uint64_t, uint32_t>>;
+/// A chunk's sequence number and an offset into its records.
+using Position = std::pair<uint64_t, uint32_t>;
+/// Where each lane's first unread record lies.
+using Positions = std::map<uint32_t, Position>;
+
+/// A checkpoint starts with the lengths of its two parts: the lanes' positions, and the state up to those.
+struct CheckpointLengths {
+    uint64_t positions = 0;
+    uint64_t state = 0;
+
+    uint64_t whole() const { return sizeof(CheckpointLengths) + positions + state; }
+};
 
 /// One line for each call id, naming the call and its fields.
 std::string schema();
@@ -95,6 +122,12 @@ std::string schema();
 template <class T>
 void publish(T& field, std::type_identity_t<T> value) {
     std::atomic_ref(field).store(value, std::memory_order_release);
+}
+
+/// Loads what publish() stored.
+template <class T>
+T observe(const T& field) {
+    return std::atomic_ref(const_cast<T&>(field)).load(std::memory_order_acquire);
 }
 
 }  // namespace cuguard::format

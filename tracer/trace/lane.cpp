@@ -1,5 +1,6 @@
 #include "tracer/trace/lane.hpp"
 
+#include "tracer/base/system.hpp"
 #include "tracer/trace/archive.hpp"
 #include "tracer/trace/store.hpp"
 
@@ -7,15 +8,29 @@ namespace cuguard {
 
 using namespace format;
 
-bool Lane::change_chunk(size_t bytes) noexcept {
-    Chunk* fresh = store_.exchange_chunk(id_, chunk_, longest_place + bytes);
+bool Lane::change_chunk(size_t bytes) {
+    const Link* fresh = store_.next_chunk(id_, chain_, longest_place + bytes, stop_);
     if (fresh == nullptr) return false;
-    chunk_ = fresh;
+    link_ = fresh;
+    chunk_ = fresh->chunk;
     next_ = chunk_->records();
-    limit_ = next_ + chunk_->capacity();
     // A chunk decodes without those before it, which may be dropped.
     pointers_ = {};
     put_place();
+    return true;
+}
+
+bool Lane::look_up(size_t bytes) noexcept {
+    const Undisturbed undisturbed;
+    // The stack lane is written under a lock, which other threads should not have to wait for.
+    if (id_ != stack_lane && chunk_ != nullptr) store_.pace();
+
+    const auto room = [&] { return chunk_->capacity() - (next_ - chunk_->records()); };
+    const bool can_stay = chunk_ != nullptr && room() >= bytes && !link_->retired;
+    if (!can_stay && !change_chunk(bytes)) return false;
+    stop_ = next_ + std::min(room(), std::max(bytes, Keeper::bytes_per_turn));
+    // The store may have cleared the stop just before that.
+    if (link_->retired) stop_ = nullptr;
     return true;
 }
 
@@ -32,20 +47,20 @@ void Lane::put_place() {
 void Lane::move_to(const Place& place) noexcept {
     if (place == place_) return;
     place_ = place;
-    if (static_cast<size_t>(limit_ - next_) >= longest_place) {
-        put_place();
-    } else {
-        limit_ = next_;
-    }
+    // A new chunk starts with the place in any case.
+    if (chunk_ != nullptr && reserve(longest_place)) put_place();
 }
 
-void Lane::append(const Call& call) noexcept {
-    if (!reserve(longest_call)) return;
+bool Lane::append(const Call& call) noexcept {
+    if (!reserve(longest_call)) return false;
     const uint8_t rare_flags = call.flags & ~Call::layered;
-    const auto parts =
-        static_cast<uint8_t>(std::min<uint8_t>(call.depth, depth_mask) | (call.is(Call::layered) ? has_layered : 0) |
-                             (rare_flags ? has_flags : 0) | (call.status ? has_status : 0) |
-                             (call.stack ? has_stack : 0) | (call.memory.total ? has_memory : 0));
+    auto parts = std::min<uint8_t>(call.depth, depth_mask);
+    if (call.is(Call::layered)) parts |= has_layered;
+    if (rare_flags != 0) parts |= has_flags;
+    if (call.status != 0) parts |= has_status;
+    if (call.stack != 0) parts |= has_stack;
+    if (call.memory.total != 0) parts |= has_memory;
+
     uint8_t* out = next_;
     put_head(out, call.id, parts, call.start, call.end);
     if (call.depth >= depth_mask) varint::put(out, call.depth);
@@ -60,22 +75,26 @@ void Lane::append(const Call& call) noexcept {
     const uint64_t* value = call.values.data();
     for (const auto& column : call.info().fields()) put_value(out, column, *value++);
     commit(out);
+    return true;
 }
 
-void Lane::append_archived(Tag tag, const auto& value, Ticks time) noexcept try {
+bool Lane::append_archived(Tag tag, const auto& value, Ticks time) noexcept try {
     Saver saver;
     const_cast<std::remove_cvref_t<decltype(value)>&>(value).archive(saver);
-    if (!reserve(1 + 2 * varint::longest + saver.bytes().size())) return;
+    if (!reserve(1 + 2 * varint::longest + saver.bytes().size())) return false;
     uint8_t* out = next_;
     *out++ = tag;
     put_time(out, time);
     varint::put(out, saver.bytes().size());
     commit(std::ranges::copy(saver.bytes(), out).out);
+    return true;
 } catch (const std::bad_alloc&) {
-    return;
+    return false;
 }
 
-void Lane::append(const Note& note, Ticks time) noexcept { append_archived(note_tag, note, time); }
-void Lane::append(const Stack& stack, Ticks time) noexcept { append_archived(stack_tag, stack, time); }
+bool Lane::append(const Note& note, Ticks time) noexcept { return append_archived(note_tag, note, time); }
+
+/// Its time is 0, so that a reader has it before any call.
+bool Lane::append(const StackPiece& piece) noexcept { return append_archived(stack_tag, piece, 0); }
 
 }  // namespace cuguard

@@ -1,11 +1,15 @@
-// Appends one thread's records to a trace. Only a change of chunk takes a lock.
+// Appends one thread's records to a trace. An append takes no lock and makes no system call, but every few KiB
+// the lane looks up from its writing, to change chunk or to take its turn at the store's housekeeping.
 #pragma once
 
 #include "tracer/trace/format.hpp"
+#include "tracer/trace/stack_tree.hpp"
 
 namespace cuguard {
 
 class Store;
+struct Chain;
+struct Link;
 
 class Lane {
 public:
@@ -15,10 +19,10 @@ public:
     void move_to(const Place& place) noexcept;
     const Place& place() const { return place_; }
 
-    /// Each of these drops the record if no memory at all can be had for it.
-    void append(const Call& call) noexcept;
-    void append(const Note& note, Ticks time) noexcept;
-    void append(const Stack& stack, Ticks time) noexcept;
+    /// Each of these drops the record, and returns false, if no memory at all can be had for it.
+    bool append(const Call& call) noexcept;
+    bool append(const Note& note, Ticks time) noexcept;
+    bool append(const StackPiece& piece) noexcept;
 
     /// The same record as append(Call) writes for a call that succeeded, with the row known at compile time.
     template <CallId id>
@@ -36,10 +40,14 @@ public:
     }
 
 private:
-    bool reserve(size_t bytes) { return static_cast<size_t>(limit_ - next_) >= bytes || change_chunk(bytes); }
-    bool change_chunk(size_t bytes) noexcept;
+    bool reserve(size_t bytes) {
+        const auto stop = reinterpret_cast<uintptr_t>(stop_.load(std::memory_order_relaxed));
+        return reinterpret_cast<uintptr_t>(next_) + bytes <= stop || look_up(bytes);
+    }
+    bool look_up(size_t bytes) noexcept;
+    bool change_chunk(size_t bytes);
     void put_place();
-    void append_archived(format::Tag tag, const auto& value, Ticks time) noexcept;
+    bool append_archived(format::Tag tag, const auto& value, Ticks time) noexcept;
 
     /// Times never fall within a lane, even if the thread moves to a core whose clock lags.
     void put_time(uint8_t*& out, Ticks time) {
@@ -66,13 +74,15 @@ private:
     }
 
     uint8_t* next_ = nullptr;
-    uint8_t* limit_ = nullptr;
+    std::atomic<uint8_t*> stop_ = nullptr;  ///< where look_up() is next due
     format::Chunk* chunk_ = nullptr;
     Ticks time_ = 0;
     format::PointerHistory pointers_;
     Place place_;
     Store& store_;
     uint32_t id_;
+    Chain* chain_ = nullptr;
+    const Link* link_ = nullptr;
 };
 
 }  // namespace cuguard

@@ -1,11 +1,10 @@
-// Reads a trace's events in time order, from a file or from the writing process's own memory.
+// Reads a trace file of any released format, whose process may still be writing it.
 #pragma once
 
-#include <memory>
 #include <span>
 
 #include "tracer/base/units.hpp"
-#include "tracer/trace/format.hpp"
+#include "tracer/trace/merge.hpp"
 
 namespace cuguard {
 
@@ -13,7 +12,7 @@ namespace cuguard {
 class Source {
 public:
     virtual ~Source() = default;
-    /// Copies what exists of a range that lies in the header or in one chunk, and returns its length.
+    /// Copies what exists of a range, and returns its length.
     virtual size_t read(uint64_t offset, void* into, size_t length) const = 0;
 };
 
@@ -22,57 +21,50 @@ struct Overtaken : InputError {
     Overtaken() : InputError("the process writes its trace faster than it can be read") {}
 };
 
-struct Event {
-    enum class Kind : uint8_t { call, stack, note };
+/// The header alone. Members that its format lacks are 0. Throws InputError.
+format::Header read_header(const Source& source);
 
-    Kind kind{};
-    Ticks time = 0;
-    Call call;  ///< of these three, only the one that `kind` names is current
-    Stack stack;
-    Note note;
+/// Where reading starts. Either way leads to the same state at the end.
+enum class Start : uint8_t {
+    oldest,             ///< with the oldest event that is kept
+    latest_checkpoint,  ///< which is quicker, for whoever does not look at the events
 };
 
-/// Takes a snapshot of the chunks when made. Input is untrusted: anything unusable throws InputError.
+/// Reads the chunks that there were when it was made. Input is untrusted: anything unusable throws InputError.
 class Reader {
 public:
-    explicit Reader(const Source& source);
-    ~Reader();
+    explicit Reader(const Source& source, Start start = Start::oldest);
 
     const format::Header& header() const { return header_; }
     /// Whether the file ends before its last chunk does.
     bool cut_short() const { return cut_short_; }
 
-    /// The saved State from before the first event, followed by varint::slack spare bytes. Empty if there is none.
+    /// The saved state from before the first event, followed by varint::slack spare bytes. Empty if there is none.
     std::span<const uint8_t> checkpoint() const { return saved_state_; }
 
+    /// The next piece of a stack or `module` note, or null. These belong before all other events.
+    const Event* next_definition() { return definitions_.next(); }
     /// The next event that ended by `until`, valid until the next call, or null.
-    const Event* next(Ticks until = UINT64_MAX);
+    const Event* next(Ticks until = UINT64_MAX) { return merge_.next(until); }
 
-    /// Where each lane's first unread event lies.
-    format::Positions positions();
-
-private:
     struct Located {
         uint64_t offset;
         format::Chunk chunk;
     };
-    class Cursor;
 
-    void read_header();
+private:
+    size_t check_schema();
     std::map<uint32_t, std::vector<Located>> find_chunks();
-    void read_checkpoint(const std::vector<Located>& chunks);
-    void put_back_current();
+    void append_to_checkpoint(const Located& part);
+    format::Positions read_checkpoint(const std::vector<Located>& chunks, uint64_t first);
 
     const Source& source_;
-    format::Header header_{};
-    size_t known_calls_ = 0;
+    format::Header header_;
     bool cut_short_ = false;
     std::vector<uint8_t> checkpoint_;
     std::span<const uint8_t> saved_state_;
-    format::Positions positions_;
-    std::vector<std::unique_ptr<Cursor>> cursors_;
-    std::vector<Cursor*> waiting_;  ///< a heap, by the time of each one's next event
-    Cursor* current_ = nullptr;     ///< the one whose event was last returned
+    Merge definitions_;
+    Merge merge_;
 };
 
 }  // namespace cuguard

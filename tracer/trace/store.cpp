@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <cassert>
+
+#include "tracer/base/settings.hpp"
 #include "tracer/base/system.hpp"
-#include "tracer/state/state.hpp"
 #include "tracer/trace/archive.hpp"
 
 namespace cuguard {
@@ -12,191 +14,258 @@ using namespace format;
 
 namespace {
 
-/// What a trace with no file keeps, which is enough to explain a failure.
+/// What a trace keeps while it has no file to grow into, which is enough to explain a failure.
 constexpr uint64_t memory_limit = 2 * MiB;
-/// How much is folded at once. The thread that does it stalls for about as long as reading this takes.
-constexpr uint64_t largest_batch = MiB;
+/// The most records between two checkpoints, unless those are large. It is what `run` reads after a failed job.
+constexpr uint64_t longest_stretch = 4 * MiB;
+/// The most room that is kept for the chunks that other lanes may ask for while a checkpoint is on its way.
+constexpr uint64_t largest_cushion = 8 * MiB;
 
-constexpr size_t whole_pages(size_t bytes) { return (bytes + page - 1) / page * page; }
-
-}  // namespace
-
-Store::Store(std::string path, uint64_t limit, void (*on_abandon)(int))
-    : slots_(std::move(path)), limit_(limit), on_abandon_(on_abandon) {
-    const std::string calls = schema();
-    const size_t size = whole_pages(sizeof(Header) + calls.size());
-    file_header_ = header_ = static_cast<Header*>(slots_.extend(size));
-    if (header_ == nullptr) throw std::bad_alloc();
-    std::ranges::copy(calls, reinterpret_cast<char*>(header_ + 1));
-    const auto elapsed = static_cast<uint64_t>(static_cast<double>(clock_.now()) * clock_.tick_ns());
+Header first_header(const Clock& clock) {
+    const auto elapsed = static_cast<uint64_t>(static_cast<double>(clock.now()) * clock.tick_ns());
     const auto wall = std::chrono::system_clock::now().time_since_epoch();
-    *header_ = {
-        .version = version,
-        .header_size = static_cast<uint32_t>(size),
-        .schema_size = static_cast<uint32_t>(calls.size()),
+    return {
         .pid = static_cast<uint32_t>(getpid()),
         .process_start = process_status(getpid()).value_or(ProcessStatus{}).start,
         .start_unix_ns = wall.count() - elapsed,
-        .tick_ns = clock_.tick_ns(),
-        .file_size = size,
+        .tick_ns = clock.tick_ns(),
     };
-    std::atomic_thread_fence(std::memory_order_release);
-    header_->magic = magic;
-    notice_abandonment();
 }
 
-uint64_t Store::budget() const { return slots_.writes_file() ? limit_ : memory_limit; }
-
-uint64_t Store::batch() const {
-    // Writing a checkpoint costs as much as it is long, so at least that much is dropped each time.
-    return std::max(std::min(budget() / 16, largest_batch), checkpoint_bytes_);
+uint64_t bytes_of(const std::vector<Link*>& links) {
+    uint64_t bytes = 0;
+    for (const Link* link : links) bytes += link->chunk->size;
+    return bytes;
 }
 
-uint64_t Store::next_checkpoint_bytes() const {
-    // An allocation that stays live takes up to three times as much room there as its record did.
-    return checkpoint_bytes_ + std::min(3 * batch(), budget() / 5);
+}  // namespace
+
+Store::Store(GrowingFile::Maker maker, uint64_t limit, Complain complain)
+    : limit_(limit), complain_(std::move(complain)), pool_(std::move(maker), first_header(clock_)) {
+    update_pressure();
+    complain_if_stalled(false);
 }
 
-uint64_t Store::limit() const {
-    // The old checkpoint stands until the new one is whole, and calls need room beside both.
-    const uint64_t least = checkpoint_bytes_ + next_checkpoint_bytes() + std::max(checkpoint_bytes_ / 4, 4 * page);
-    return (slots_.writes_file() ? 0 : slots_.file_size()) + std::max(budget(), least);
-}
-
-void Store::notice_abandonment() {
-    if (slots_.error() == 0 || file_header_->abandoned != 0) return;
-    publish(file_header_->abandoned, slots_.error());
-    // The file stays readable as it is: its chunks are not used again, and its header stops following ours.
-    free_.clear();
-    if (void* copy = slots_.detach(0)) header_ = static_cast<Header*>(copy);
-    if (on_abandon_ != nullptr) on_abandon_(slots_.error());
-}
-
-Chunk* Store::grow(size_t size) {
-    const uint64_t offset = slots_.size();
-    auto* chunk = static_cast<Chunk*>(slots_.extend(size));
-    notice_abandonment();
-    if (chunk == nullptr) return nullptr;
-    *chunk = {.magic = chunk_magic, .size = static_cast<uint32_t>(size)};
-    places_[chunk] = {chunk, offset, open};
-    publish(header_->file_size, slots_.size());
-    return chunk;
-}
-
-Chunk* Store::take(uint32_t lane, size_t least, size_t wanted, bool may_drop) {
-    least = whole_pages(least + sizeof(Chunk) + varint::slack);
-    if (least > largest_chunk) return nullptr;
-    const size_t size = std::max(least, std::min({whole_pages(wanted), whole_pages(budget() / 32), largest_chunk}));
-
-    if (may_drop) {
-        uint64_t spare = limit() - std::min(limit(), slots_.size());
-        for (const Chunk* chunk : free_) spare += chunk->size;
-        const uint64_t needed = size + next_checkpoint_bytes();
-        if (spare < needed) drop_oldest(needed - spare + batch());
-    }
-    const auto reusable = std::ranges::find_if(free_, [&](const Chunk* chunk) { return chunk->size >= least; });
-    Chunk* chunk = reusable != free_.end() ? *reusable : nullptr;
-    if (chunk != nullptr) free_.erase(reusable);
-    if (chunk == nullptr) chunk = grow(size);
-    if (chunk == nullptr) return nullptr;
-    places_[chunk].finished = open;
-    chunk->lane = lane;
-    chunk->used = 0;
-    publish(chunk->sequence, ++sequence_);
-    return chunk;
-}
-
-Chunk* Store::exchange_chunk(uint32_t lane, Chunk* finished, size_t bytes) noexcept try {
-    const Undisturbed undisturbed;
+std::string Store::path() {
     const std::lock_guard lock(mutex_);
-    // Chunks start small and double, so that neither a quiet thread nor a short run wastes the disk.
-    Chunk* chunk = take(lane, bytes, finished != nullptr ? 2 * size_t{finished->size} : page, true);
-    if (chunk != nullptr && finished != nullptr) {
-        places_[finished].finished = clock_.now();
-        slots_.rest(places_[finished].offset);
+    return pool_.file().path();
+}
+
+uint64_t Store::budget() const {
+    if (pool_.is_stalled()) return memory_limit;
+    return std::min(limit_, std::max(pool_.file().fair_size(), smallest_trace));
+}
+
+/// Writing a checkpoint takes time, so a large one must make up for it by dropping much.
+uint64_t Store::stretch() const { return std::max(std::min(budget() / 16, longest_stretch), checkpoint_bytes_ / 2); }
+
+uint64_t Store::bytes_in_use() const {
+    return pool_.header().header_size + pool_.bytes_in_file() + pool_.bytes_in_memory();
+}
+
+uint64_t Store::capacity() const {
+    // A checkpoint stands until the next is whole, and calls need room beside both.
+    const uint64_t kept = pool_.header().header_size + stack_bytes_;
+    const uint64_t least = kept + 2 * checkpoint_bytes_ + 3 * stretch();
+    if (pool_.is_stalled()) return pool_.bytes_in_file() + std::max(budget(), least);
+    return std::max({budget(), least, pool_.file().size()});
+}
+
+void Store::update_pressure() {
+    const uint64_t needed_now = bytes_in_use() - needless_bytes_ - bytes_of(draft_.links) + checkpoint_bytes_;
+    const uint64_t margin = stretch() + std::min(capacity() / 8, largest_cushion);
+    if (needed_now + margin / 2 > capacity()) {
+        pressure_ = Pressure::urgent;
+    } else if (needed_now + margin > capacity()) {
+        pressure_ = Pressure::tight;
+    } else {
+        pressure_ = Pressure::none;
     }
+    stretch_ = stretch();
+    stalled_ = pool_.is_stalled() && pool_.file().is_worth_trying();
+}
+
+void Store::drop_oldest() {
+    const Checkpoint next = std::move(queue_.front());
+    queue_.pop_front();
+    oldest_checkpoint_ = next.sequence;
+    // The header changes first, so that the file is whole at every instant.
+    pool_.publish_checkpoints(oldest_checkpoint_, latest_checkpoint_);
+    needless_bytes_ -= bytes_of(next.needless);
+    for (Link* link : next.needless) pool_.give_back(*link);
+}
+
+Link* Store::take(uint32_t lane, size_t bytes, size_t wanted) {
+    const size_t least = whole_pages(bytes + sizeof(Chunk) + varint::slack);
+    if (least > largest_chunk) return nullptr;
+    const size_t size = std::max(least, std::min({whole_pages(wanted), whole_pages(capacity() / 32), largest_chunk}));
+
+    const auto would_pass_the_limit = [&] {
+        if (pool_.is_stalled()) return bytes_in_use() + size > capacity();
+        return !pool_.has_spare_chunk(least) && pool_.file().size() + size > capacity();
+    };
+    while (!queue_.empty() && would_pass_the_limit()) drop_oldest();
+    return pool_.take(lane, least, size);
+}
+
+const Link* Store::next_chunk(uint32_t lane, Chain*& chain, size_t bytes, std::atomic<uint8_t*>& stop) noexcept try {
+    std::unique_lock lock(mutex_);
+    Link* finished = chain != nullptr ? chain->newest : nullptr;
+    if (finished != nullptr) finished->update_copy();
+    // Chunks start small and double, so that neither a quiet thread nor a short run wastes the disk.
+    Link* fresh = take(lane, bytes, finished != nullptr ? 2 * size_t{finished->chunk->size} : page);
+    if (fresh == nullptr) return nullptr;
+
+    if (finished == nullptr) {
+        chain = &chains_.emplace_back(Chain{lane, fresh, newest_chain(), fresh, fresh, &stop});
+        newest_chain_.store(chain, std::memory_order_release);
+    } else {
+        finished->rest();
+        finished->next.store(fresh, std::memory_order_release);
+        chain->newest = fresh;
+    }
+    if (lane == stack_lane) stack_bytes_ += fresh->chunk->size;
+    update_pressure();
     calibrate();
-    return chunk;
+    const bool stalled = pool_.is_stalled();
+    lock.unlock();
+
+    if (stalled) complain_if_stalled(false);
+    return fresh;
 } catch (const std::exception&) {
     return nullptr;
 }
 
-void Store::drop_oldest(uint64_t goal) {
-    const bool abandoned = header_ != file_header_;
-    const auto reusable = [&](const Place& place) { return !abandoned || place.offset >= slots_.file_size(); };
-    std::vector<const Place*> finished;
-    for (const auto& [chunk, place] : places_) {
-        if (chunk->sequence != 0 && place.finished != open && reusable(place)) finished.push_back(&place);
+void Store::pace() noexcept {
+    if (stalled_.load(std::memory_order_relaxed)) secure(false);
+    if (keeper_ != nullptr) keeper_->take_turn();
+}
+
+void Store::resume_if_possible() {
+    if (pool_.try_to_resume()) {
+        for (const Chain& chain : chains_) chain.stop->store(nullptr);
     }
-    if (finished.empty()) return;
-    std::ranges::sort(finished, {}, &Place::finished);
+    update_pressure();
+}
 
-    Ticks until = 0;
-    uint64_t bytes = 0;
-    for (const Place* place : finished) {
-        until = place->finished;
-        bytes += place->chunk->size;
-        if (bytes >= goal) break;
+void Store::secure(bool last_chance) noexcept try {
+    {
+        const std::lock_guard lock(mutex_);
+        resume_if_possible();
+        pool_.update_copies();
     }
+    complain_if_stalled(last_chance);
+} catch (const std::exception&) {
+    return;
+}
 
-    Reader reader(slots_);
-    State state(reader);
-    while (const Event* event = reader.next(until)) state.apply(*event);
-    const Positions positions = reader.positions();
-    if (!write_checkpoint(positions, state)) return;
+/// A stall that may pass is not mentioned until it is too late for that.
+void Store::complain_if_stalled(bool last_chance) {
+    std::unique_lock lock(mutex_);
+    const GrowingFile& file = pool_.file();
+    const bool is_final = last_chance || !file.is_worth_trying();
+    if (!pool_.is_stalled() || file.error() == 0 || !is_final || std::exchange(has_complained_, true)) return;
+    const std::string complaint = file.complaint();
+    lock.unlock();
+    if (complain_) complain_(complaint);
+}
 
-    for (auto& [chunk, place] : places_) {
-        if (chunk->sequence == 0 || (header_ != file_header_ && place.offset < slots_.file_size())) continue;
-        const auto read = positions.find(chunk->lane);
-        const bool spent = chunk->lane == checkpoint_lane ? chunk->sequence < header_->checkpoint
-                                                          : place.finished != open && read != positions.end() &&
-                                                                std::pair(chunk->sequence, chunk->used) <= read->second;
-        if (!spent) continue;
-        publish(chunk->sequence, 0);
-        free_.push_back(chunk);
+uint64_t Store::expect_checkpoint(uint64_t bytes) {
+    if (checkpoint_bytes_.exchange(whole_pages(bytes)) != whole_pages(bytes)) {
+        const std::lock_guard lock(mutex_);
+        update_pressure();
+    }
+    return stretch_;
+}
+
+void Store::append_to_draft(std::span<const uint8_t> bytes) {
+    while (!bytes.empty() && !draft_.failed) {
+        if (draft_.links.empty() || draft_.links.back()->chunk->used == draft_.links.back()->chunk->capacity() ||
+            draft_.links.back()->retired) {
+            if (!draft_.links.empty()) draft_.links.back()->rest();
+            const uint64_t expected = checkpoint_bytes_ - std::min<uint64_t>(checkpoint_bytes_, draft_.bytes);
+            Link* link = take(checkpoint_lane, 0, std::max<uint64_t>(expected, bytes.size()));
+            draft_.failed = link == nullptr;
+            if (draft_.failed) return;
+            draft_.links.push_back(link);
+        }
+        Chunk& chunk = *draft_.links.back()->chunk;
+        const size_t length = std::min(bytes.size(), chunk.capacity() - chunk.used);
+        std::memcpy(chunk.records() + chunk.used, bytes.data(), length);
+        publish(chunk.used, static_cast<uint32_t>(chunk.used + length));
+        draft_.bytes += length;
+        bytes = bytes.subspan(length);
     }
 }
 
-bool Store::write_checkpoint(const Positions& positions, const State& state) {
+void Store::begin_checkpoint(Positions positions) {
+    positions.erase(stack_lane);
     Saver saver;
     saver(positions);
-    uint64_t sizes[2] = {saver.bytes().size(), 0};
-    saver(state);
-    sizes[1] = saver.bytes().size() - sizes[0];
 
-    const uint64_t first = sequence_ + 1;
-    uint64_t taken = 0;
-    for (std::span<const uint8_t> rest = saver.bytes(); !rest.empty();) {
-        Chunk* chunk = take(checkpoint_lane, 0, rest.size() + page, false);
-        if (chunk == nullptr) return false;
-        const size_t lead = taken == 0 ? sizeof sizes : 0;
-        const size_t length = std::min(rest.size(), chunk->capacity() - lead);
-        std::memcpy(chunk->records(), sizes, lead);
-        std::memcpy(chunk->records() + lead, rest.data(), length);
-        publish(chunk->used, static_cast<uint32_t>(lead + length));
-        slots_.rest(places_[chunk].offset);
-        rest = rest.subspan(length);
-        taken += chunk->size;
-    }
-    checkpoint_bytes_ = taken;
-    publish(header_->checkpoint, first);
-    return true;
+    const std::lock_guard lock(mutex_);
+    // An earlier one may have been given up for lack of memory.
+    for (Link* link : draft_.links) pool_.give_back(*link);
+    draft_ = {.positions = std::move(positions), .lengths = {.positions = saver.bytes().size()}};
+    const std::array<uint8_t, sizeof(CheckpointLengths)> to_be_filled_in{};
+    append_to_draft(to_be_filled_in);
+    append_to_draft(saver.bytes());
 }
 
-State Store::fold() {
+void Store::add_to_checkpoint(std::span<const uint8_t> state) {
     const std::lock_guard lock(mutex_);
-    Reader reader(slots_);
-    State state(reader);
-    while (const Event* event = reader.next()) state.apply(*event);
-    state.process.header.ending = file_header_->ending;
-    state.process.header.ending_code = file_header_->ending_code;
-    return state;
+    append_to_draft(state);
+    draft_.lengths.state += state.size();
+}
+
+std::vector<Link*> Store::detach_chunks_before(const Positions& positions) {
+    std::vector<Link*> detached;
+    for (Chain& chain : chains_) {
+        const auto position = positions.find(chain.lane);
+        while (position != positions.end() && chain.oldest->chunk->sequence < position->second.first) {
+            assert(chain.oldest != chain.newest);
+            detached.push_back(std::exchange(chain.oldest, chain.oldest->next));
+        }
+    }
+    return detached;
+}
+
+void Store::end_checkpoint() {
+    const std::lock_guard lock(mutex_);
+    if (draft_.failed) return;
+    const Link& first = *draft_.links.front();
+    std::memcpy(first.chunk->records(), &draft_.lengths, sizeof draft_.lengths);
+    first.update_copy();
+    draft_.links.back()->rest();
+
+    Checkpoint checkpoint{first.chunk->sequence, detach_chunks_before(draft_.positions)};
+    for (Link* link : std::exchange(latest_checkpoints_links_, std::move(draft_.links))) {
+        checkpoint.needless.push_back(link);
+    }
+    draft_ = {};
+    needless_bytes_ += bytes_of(checkpoint.needless);
+    latest_checkpoint_ = checkpoint.sequence;
+    queue_.push_back(std::move(checkpoint));
+    pool_.publish_checkpoints(oldest_checkpoint_, latest_checkpoint_);
+    update_pressure();
+}
+
+Header Store::header() const {
+    const Header& shared = pool_.header();
+    return {.version = version,
+            .pid = shared.pid,
+            .process_start = shared.process_start,
+            .start_unix_ns = shared.start_unix_ns,
+            .tick_ns = observe(shared.tick_ns),
+            .ending = observe(shared.ending),
+            .ending_code = observe(shared.ending_code),
+            .has_failure = observe(shared.has_failure)};
 }
 
 void Store::record_ending(int status) {
     calibrate();
-    file_header_->ending_code = status;
-    publish(file_header_->ending, Ending::exited);
+    publish(pool_.header().ending_code, status);
+    publish(pool_.header().ending, Ending::exited);
 }
 
 }  // namespace cuguard

@@ -6,8 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
-#include "shim/session.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
@@ -50,8 +50,6 @@ void find_stepwise(const Module& libunwind) {
     find(stepwise.space, SYMBOL(unw_local_addr_space));
 }
 
-int first_backtrace(void** frames, int size);
-
 // libunwind tests whether an address is readable by writing it to a pipe that it keeps open. If the host closed those
 // descriptors and reused their numbers, it would read from and write to the host's files. So our copy gets a
 // pipe that exists only here.
@@ -88,38 +86,27 @@ void install(const Module& libunwind) {
 
 }  // namespace pipeless
 
-Backtrace open_libunwind() {
+}  // namespace
+
+constinit std::atomic<Backtrace> backtrace = no_backtrace;
+
+std::string open_unwinder() {
     const std::string path = std::string(directory_of(real_path(own_path()))) + "/cuguard/unwind.so";
     const LoaderUse use;
     // It has a soname of its own and binds to itself first, so it never meets a libunwind of the host's.
     void* library = system_loader().open(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
     void* function = library != nullptr ? system_loader().sym(library, "unw_backtrace") : nullptr;
-    if (function == nullptr) {
-        const std::string error = LoaderUse::error();
-        Session* session = current_session();
-        if (backtrace.exchange(no_backtrace) == first_backtrace && session != nullptr) {
-            session->log.write(LogLevel::warn, "no native stacks will be recorded: " + printable(error));
-        }
-        return no_backtrace;
-    }
+    if (function == nullptr) return LoaderUse::error();
+
+    // The list's lock also keeps two threads from doing this together.
     with_modules([&](Modules modules) {
+        if (backtrace != no_backtrace) return;
         pipeless::install(*module_at(modules, function));
         find_stepwise(*module_at(modules, function));
+        backtrace = reinterpret_cast<Backtrace>(function);
     });
-    return reinterpret_cast<Backtrace>(function);
+    return {};
 }
-
-int first_backtrace(void** frames, int size) {
-    Backtrace opened = no_backtrace;
-    quietly([&] { opened = open_libunwind(); });
-    Backtrace unopened = first_backtrace;
-    backtrace.compare_exchange_strong(unopened, opened);
-    return opened(frames, size);
-}
-
-}  // namespace
-
-constinit std::atomic<Backtrace> backtrace = first_backtrace;
 
 void distrust_unwinding_cache() {
     if (stepwise.flush == nullptr) return;

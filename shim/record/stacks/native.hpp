@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <span>
+#include <string>
 
 #include "shim/interpose/fork.hpp"
 
@@ -10,7 +11,9 @@ namespace cuguard::shim {
 
 using Backtrace = int (*)(void**, int);
 
-/// The first call opens libunwind. If that fails it is said once, and there are no native stacks.
+/// Until this has succeeded, there are no native stacks. It uses the loader. Returns why it failed, if it did.
+std::string open_unwinder();
+
 extern constinit std::atomic<Backtrace> backtrace;
 
 /// Fills `frames` with return addresses, innermost first, and returns how many. Inline, since each frame of ours is

@@ -4,7 +4,6 @@
 
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
-#include "shim/record/thread.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
@@ -49,6 +48,8 @@ constexpr int object_type = 8;
 constexpr int object_length = 16;
 constexpr int string_state = 32;
 constexpr int bytes_data = 32;
+constexpr int type_flags = 168;
+constexpr unsigned long type_is_ready = 1UL << 12;
 constexpr uint8_t first_owner_without_code = 3;
 
 using Object = const char*;
@@ -69,7 +70,9 @@ struct Interpreter {
     Object code_type = nullptr;
     Object string_type = nullptr;
     uintptr_t address = 0;
-    std::atomic<uint32_t> valid_at = 0;
+    /// Set instead of all those while Python is loaded but has yet to start.
+    const unsigned long* awaited_flags = nullptr;
+    std::atomic<uint32_t> valid_at = 0;  ///< the sum of `loads` and `unloads`
 
     /// Calls `visit(frame, code)` for each frame, innermost first.
     void walk(auto visit) const {
@@ -107,14 +110,15 @@ struct Interpreter {
         return code_line(code, static_cast<int>(field(frame, layout->position) - (code + layout->bytecode)));
     }
 
-    std::string text(Object string) const {
+    /// A view of the string itself where that is UTF-8 already, and otherwise of a copy in `converted`.
+    std::string_view text(Object string, std::deque<std::string>& converted) const {
         const auto state = field<uint8_t>(string, string_state);
         const bool compact = (state & 0x20) != 0;
         if (field(string, object_type) != string_type || !compact) return "?";
         const size_t length = std::min(field<size_t>(string, object_length), longest_name);
         if ((state & 0x40) != 0) return {string + layout->ascii_text, length};
         const size_t width = std::min(state >> 2 & 7, 4);
-        std::string utf8;
+        std::string& utf8 = converted.emplace_back();
         for (size_t i = 0; i < length; ++i) {
             uint32_t c = 0;
             std::memcpy(&c, string + layout->other_text + i * width, width);
@@ -142,6 +146,8 @@ const Layout* layout_of(const Module& python) {
     return found != std::end(layouts) ? found : nullptr;
 }
 
+bool has_started(const unsigned long* flags) { return (__atomic_load_n(flags, __ATOMIC_ACQUIRE) & type_is_ready) != 0; }
+
 void describe(Interpreter& into, const Module& python, const Module& program) {
     // The program may hold its own copy of a library's variables, and that is the one in use.
     const auto variable = [&](const char* name) {
@@ -150,6 +156,13 @@ void describe(Interpreter& into, const Module& python, const Module& program) {
     into.code_type = variable("PyCode_Type");
     into.string_type = variable("PyUnicode_Type");
     into.address = python.begin();
+    if (into.code_type == nullptr) return;
+    // Until Python has started, another thread may still be loading it, and none of its code may be run.
+    const auto* flags = reinterpret_cast<const unsigned long*>(into.code_type + type_flags);
+    if (!has_started(flags)) {
+        into.awaited_flags = flags;
+        return;
+    }
     into.thread_state = python.find<Object (*)()>("PyGILState_GetThisThreadState");
     into.is_finalizing =
         python.find<int (*)()>(python.find("Py_IsFinalizing") != nullptr ? "Py_IsFinalizing" : "_Py_IsFinalizing");
@@ -161,24 +174,35 @@ void describe(Interpreter& into, const Module& python, const Module& program) {
 
 constinit std::atomic<Interpreter*> known = nullptr;
 
-/// Looked for at the first stack, and again after a dlclose.
-const Interpreter* interpreter() noexcept {
-    Interpreter* current = known.load(std::memory_order_acquire);
-    const uint32_t now = unloads.load(std::memory_order_relaxed);
-    if (current != nullptr && current->valid_at.load(std::memory_order_relaxed) == now) return current;
+[[gnu::noinline]] const Interpreter* find_interpreter(Interpreter* current, uint32_t now) noexcept {
     Interpreter* found = nullptr;
-    quietly([&] {
+    aside([&] {
         with_modules([&](Modules modules) {
             const auto python = std::ranges::find_if(
                 modules, [](const Module& module) { return module.find("PyGILState_GetThisThreadState") != nullptr; });
-            const bool same = current != nullptr && current->address == (python != modules.end() ? python->begin() : 0);
-            found = same ? current : std::make_unique<Interpreter>().release();
-            if (!same && python != modules.end()) describe(*found, *python, modules.front());
+            const uintptr_t address = python != modules.end() ? python->begin() : 0;
+            const bool same = current != nullptr && current->address == address;
+            if (same && (current->awaited_flags == nullptr || !has_started(current->awaited_flags))) {
+                found = current;
+                return;
+            }
+            // Other threads may still be using the old one, so it is never freed.
+            found = std::make_unique<Interpreter>().release();
+            if (python != modules.end()) describe(*found, *python, modules.front());
         });
         found->valid_at = now;
         known = found;
     });
     return found;
+}
+
+/// Looked for at the first stack, and again when modules have come or gone, since a host may load Python at any time.
+const Interpreter* interpreter() noexcept {
+    Interpreter* current = known.load(std::memory_order_acquire);
+    const uint32_t now = unloads.load(std::memory_order_relaxed) + loads.load(std::memory_order_relaxed);
+    const bool is_current = current != nullptr && current->valid_at.load(std::memory_order_relaxed) == now;
+    if (is_current && (current->awaited_flags == nullptr || !has_started(current->awaited_flags))) return current;
+    return find_interpreter(current, now);
 }
 
 }  // namespace
@@ -195,13 +219,13 @@ void digest_python_stack(uint64_t& digest) noexcept {
     });
 }
 
-std::vector<PythonFrame> python_stack() {
+std::vector<PythonFrame> python_stack(std::deque<std::string>& converted) {
     std::vector<PythonFrame> frames;
     const Interpreter* python = interpreter();
     if (python == nullptr) return frames;
     python->walk([&](Object frame, Object code) {
-        frames.push_back({python->text(field(code, python->layout->file)),
-                          python->text(field(code, python->layout->name)),
+        frames.push_back({python->text(field(code, python->layout->file), converted),
+                          python->text(field(code, python->layout->name), converted),
                           static_cast<uint32_t>(std::max(python->line(frame, code), 0))});
     });
     return frames;

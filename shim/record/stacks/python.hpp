@@ -6,14 +6,15 @@
 
 #include <bit>
 
-#include "tracer/trace/events.hpp"
+#include "tracer/trace/stack_tree.hpp"
 
 namespace cuguard::shim {
 
 /// Folds the frames into `digest` cheaply. It stays as it is if there are none.
 void digest_python_stack(uint64_t& digest) noexcept;
 
-std::vector<PythonFrame> python_stack();
+/// Its texts last while the thread is in this call, and while `converted` does.
+std::vector<PythonFrame> python_stack(std::deque<std::string>& converted);
 
 inline void mix(uint64_t& digest, uint64_t value) { digest = (std::rotl(digest, 23) ^ value) * 0x9e3779b97f4a7c15; }
 

@@ -1,50 +1,43 @@
 #include "shim/record/stacks/stacks.hpp"
 
-#include <fmt/format.h>
 #include <sys/prctl.h>
 
-#include <utility>
-
 #include "shim/interpose/module.hpp"
+#include "shim/record/recording.hpp"
 #include "shim/record/stacks/native.hpp"
 #include "shim/record/stacks/python.hpp"
-#include "shim/session.hpp"
 #include "tracer/state/origin.hpp"
-#include "tracer/trace/archive.hpp"
 
 namespace cuguard::shim {
 namespace {
 
 constexpr size_t most_frames = 128;
-/// Past this many, calls from new stacks are recorded without one, so that memory stays bounded.
-constexpr size_t most_stacks = 100'000;
-constexpr size_t most_cached = 4 * most_stacks;
 
-/// A stack with its modules, numbered from 1 in order of appearance.
-struct Described {
-    Stack stack;
-    std::vector<fact::Module> modules;
+/// A module that has been in a stack.
+struct Unwound {
+    std::string name;
+    fact::Module description;
+
+    bool is(const Module& module) const { return name == module.name() && description.build_id == module.build_id(); }
 };
 
-std::string identity(const Module& module) {
-    return fmt::format("{} {} {}", module.begin(), module.name(), module.build_id());
-}
-
-/// The `module` note of each one that has been in a stack. Only for use inside with_modules, whose lock guards it.
-std::map<std::string, fact::Module>& unwound_modules() {
-    static auto& notes = *new std::map<std::string, fact::Module>;
-    return notes;
+/// By their addresses. Only for use inside with_modules, whose lock guards it.
+std::map<uintptr_t, Unwound>& unwound_modules() {
+    static auto& modules = *new std::map<uintptr_t, Unwound>;
+    return modules;
 }
 
 /// After a dlclose, addresses may mean something else.
 [[gnu::noinline]] void forget_addresses(StackCache& cache) noexcept {
-    quietly([&] {
+    aside([&] {
         const uint32_t now = unloads;
-        cache.by_address.clear();
+        cache.ids.clear();
         with_modules([](Modules modules) {
-            const auto is_known = [](const Module& module) { return unwound_modules().contains(identity(module)); };
-            if (std::cmp_less(std::ranges::count_if(modules, is_known), unwound_modules().size()))
-                distrust_unwinding_cache();
+            const auto has_gone = [&](const auto& entry) {
+                const Module* there = module_at(modules, reinterpret_cast<const void*>(entry.first));
+                return there == nullptr || there->begin() != entry.first || !entry.second.is(*there);
+            };
+            if (std::erase_if(unwound_modules(), has_gone) > 0) distrust_unwinding_cache();
         });
         cache.valid_at = now;
     });
@@ -63,86 +56,57 @@ uint64_t digest_of(std::span<void* const> frames) {
     return digest;
 }
 
-Described describe(std::span<void* const> frames, bool with_python) {
-    Described result;
-    with_modules([&](Modules modules) {
-        std::vector<const Module*> seen;
-        for (void* address : frames) {
-            const Module* module = module_at(modules, address);
-            if (module != nullptr && module->is_cuguard()) continue;
-            if (module != nullptr && std::ranges::count(seen, module) == 0) {
-                seen.push_back(module);
-                fact::Module& note = unwound_modules()[identity(*module)];
-                if (note.path.empty()) note = {module->path(), module->build_id()};
-                result.modules.push_back(note);
-            }
-            const auto number = module != nullptr ? std::ranges::find(seen, module) - seen.begin() + 1 : 0;
-            result.stack.native.push_back(
-                {static_cast<uint32_t>(number),
-                 reinterpret_cast<uintptr_t>(address) - (module != nullptr ? module->bias() : 0)});
-        }
-    });
-    if (with_python) result.stack.python = python_stack();
-    return result;
+const fact::Module& description_of(const Module& module) {
+    const auto [entry, added] = unwound_modules().try_emplace(module.begin());
+    if (added) entry->second = {std::string(module.name()), {module.path(), module.build_id()}};
+    return entry->second.description;
 }
 
-/// Gives the stack and its modules their ids, and records those that are new. The table's lock is held.
-uint32_t enter(Recorder& recorder, Described described) {
-    StackTable& table = recorder.session.stacks;
-    std::vector<uint32_t> ids{0};
-    for (fact::Module& module : described.modules) {
-        const auto [entry, added] = table.modules.try_emplace(module.path + module.build_id, table.modules.size() + 1);
-        module.id = entry->second;
-        if (added) recorder.note(module);
-        ids.push_back(entry->second);
+void add_native_frames(std::span<void* const> addresses, Modules modules, DescribedStack& into) {
+    std::vector<const Module*> listed;
+    for (void* address : addresses) {
+        const Module* module = module_at(modules, address);
+        if (module == nullptr) {
+            into.stack.native.push_back({0, reinterpret_cast<uintptr_t>(address)});
+            continue;
+        }
+        if (module->is_cuguard()) continue;
+        const size_t index = std::ranges::find(listed, module) - listed.begin();
+        if (index == listed.size()) {
+            listed.push_back(module);
+            into.modules.push_back(description_of(*module));
+        }
+        into.stack.native.push_back(
+            {static_cast<uint32_t>(index + 1), reinterpret_cast<uintptr_t>(address) - module->bias()});
     }
-    Stack& stack = described.stack;
-    for (NativeFrame& frame : stack.native) frame.module = ids[frame.module];
-    if (stack.native.empty() && stack.python.empty()) return 0;
-
-    Saver content;
-    content(stack);
-    const uint64_t digest =
-        std::hash<std::string_view>{}({reinterpret_cast<const char*>(content.bytes().data()), content.bytes().size()});
-    if (const auto known = table.ids.find(digest); known != table.ids.end()) return known->second;
-    if (table.ids.size() >= most_stacks) return 0;
-    stack.id = static_cast<uint32_t>(table.ids.size() + 1);
-    if (char name[17] = {}; prctl(PR_GET_NAME, name) == 0) stack.thread_name = name;
-    recorder.lane.append(stack, recorder.clock.now());
-    return table.ids[digest] = stack.id;
 }
 
-void remember(StackIds& ids, uint64_t digest, uint32_t id) {
-    if (ids.size() >= most_cached) ids.clear();
-    ids[digest] = id;
+void describe(std::span<void* const> addresses, bool with_python, DescribedStack& into) {
+    if (!addresses.empty()) with_modules([&](Modules modules) { add_native_frames(addresses, modules, into); });
+    if (with_python) into.stack.python = python_stack(into.converted_texts);
+    if (char name[17] = {}; prctl(PR_GET_NAME, name) == 0)
+        into.stack.thread_name = into.converted_texts.emplace_back(name);
 }
 
-[[gnu::noinline]] uint32_t look_up(Recorder& recorder, uint64_t digest, std::span<void* const> frames) noexcept {
-    uint32_t id = 0;
-    quietly([&] {
-        StackTable& table = recorder.session.stacks;
-        const uint32_t now = recorder.stacks.valid_at;
-        std::unique_lock lock(table.mutex);
-        if (std::exchange(table.valid_at, now) != now) table.by_address.clear();
-        if (const auto known = table.by_address.find(digest); known != table.by_address.end()) {
-            id = known->second;
-        } else if (table.ids.size() < most_stacks) {
-            lock.unlock();
-            Described described = describe(frames, recorder.session.settings.python_stacks);
-            lock.lock();
-            id = enter(recorder, std::move(described));
-            remember(table.by_address, digest, id);
+[[gnu::noinline]] uint32_t look_up(Recorder& recorder, uint64_t digest, std::span<void* const> addresses) noexcept {
+    std::optional<uint32_t> id;
+    aside([&] {
+        StackTable& table = recorder.recording.stacks;
+        id = table.find(digest, recorder.stacks.valid_at);
+        if (!id) {
+            DescribedStack described;
+            describe(addresses, recorder.settings.python_stacks, described);
+            id = table.add(digest, recorder.stacks.valid_at, described);
         }
-        lock.unlock();
-        remember(recorder.stacks.by_address, digest, id);
+        recorder.stacks.remember(digest, *id);
     });
-    return id;
+    return id.value_or(0);
 }
 
 }  // namespace
 
 uint32_t take_stack(Recorder& recorder) noexcept {
-    const Settings& settings = recorder.session.settings;
+    const Settings& settings = recorder.settings;
     if (!settings.native_stacks && !settings.python_stacks) return 0;
     StackCache& cache = recorder.stacks;
     if (cache.valid_at != unloads.load(std::memory_order_relaxed)) [[unlikely]] {
@@ -150,23 +114,24 @@ uint32_t take_stack(Recorder& recorder) noexcept {
     }
     int& error = errno;
     const int saved_error = error;
-    void* buffer[most_frames];
-    const std::span frames(buffer, settings.native_stacks ? native_frames(buffer) : 0);
+    const std::span addresses(cache.addresses.data(), settings.native_stacks ? native_frames(cache.addresses) : 0);
     error = saved_error;
 
-    uint64_t digest = digest_of(frames);
+    uint64_t digest = digest_of(addresses);
     if (settings.python_stacks) digest_python_stack(digest);
     digest ^= digest >> 32;
-    const auto known = cache.by_address.find(digest);
-    return known != cache.by_address.end() ? known->second : look_up(recorder, digest, frames);
+    const auto known = cache.ids.find(digest);
+    return known != cache.ids.end() ? known->second : look_up(recorder, digest, addresses);
 }
 
 std::string current_origin(Recorder& recorder) {
-    const Settings& settings = recorder.session.settings;
-    void* frames[most_frames];
-    if (recorder.stacks.valid_at != unloads) forget_addresses(recorder.stacks);
-    const Described described =
-        describe({frames, settings.native_stacks ? native_frames(frames) : 0}, settings.python_stacks);
+    const Settings& settings = recorder.settings;
+    StackCache& cache = recorder.stacks;
+    if (cache.valid_at != unloads) forget_addresses(cache);
+    const std::span addresses(cache.addresses.data(), settings.native_stacks ? native_frames(cache.addresses) : 0);
+    DescribedStack described;
+    describe(addresses, settings.python_stacks, described);
+
     State state;
     for (const fact::Module& module : described.modules) state.modules.emplace(state.modules.size() + 1, module);
     return origin_of(state, described.stack);

@@ -1,34 +1,31 @@
-// Takes the calling thread's stacks, and records each distinct one once.
+// Takes the calling thread's stacks.
+//
+// Naming a stack's frames takes microseconds, so it is done once. After that the stack is known by a 64-bit digest of
+// its raw addresses, first in the thread's own cache and then in the process's table. An address means the same only
+// until a module is unloaded, so both are emptied then.
 #pragma once
 
 #include <tsl/robin_map.h>
 
-#include <map>
-#include <mutex>
-
-#include "tracer/trace/events.hpp"
+#include <array>
+#include <functional>
+#include <string>
 
 namespace cuguard::shim {
 
-struct Recorder;
+class Recorder;
 
-/// Stacks are known by a 64-bit digest of their frames.
-using StackIds = tsl::robin_map<uint64_t, uint32_t, std::identity>;
-
-/// The process's stacks and the modules that they name.
-struct StackTable {
-    std::mutex mutex;
-    StackIds ids;
-    std::map<std::string, uint32_t> modules;  ///< by path and build id
-    /// Digests of raw addresses, which hold only until a module is unloaded, and digests of what they meant.
-    StackIds by_address;
-    uint32_t valid_at = 0;
-};
-
-/// The part of the table that one thread has used, so that it needs no lock.
 struct StackCache {
-    StackIds by_address;
-    uint32_t valid_at = 0;
+    tsl::robin_map<uint64_t, uint32_t, std::identity> ids;  ///< by digest
+    uint32_t valid_at = 0;                                  ///< the value of `unloads`
+    std::array<void*, 128> addresses{};  ///< of the stack that is being taken, which may have no room for them
+
+    void remember(uint64_t digest, uint32_t id) {
+        // Code that is compiled again and again has ever new addresses.
+        constexpr size_t most = 250'000;
+        if (ids.size() >= most) ids.clear();
+        ids[digest] = id;
+    }
 };
 
 /// The id of the current stack, or 0 if the settings ask for none or none can be had.
