@@ -15,9 +15,9 @@ void set(Call& call, Role role, uint64_t value) {
 
 }  // namespace
 
-Scene::Scene() {
+Scene::Scene(uint64_t total) : total_(total), free_(total - context_size) {
     state_.process.header.pid = own_pid;
-    with(fact::Device{.total = card_size, .name = "Test card", .capability = 86});
+    with(fact::Device{.total = total_, .name = "Test card", .capability = 86});
 }
 
 Call Scene::next_call(CallId id, int status, uint64_t bytes) {
@@ -51,7 +51,6 @@ Scene& Scene::allocates(uint64_t bytes, int times, CallId id) {
     return *this;
 }
 
-/// The card gets nothing back, as when a stream-ordered pool keeps it.
 Scene& Scene::frees_all() {
     for (const uint64_t object : std::exchange(objects_, {})) {
         Call call = next_call(CallId::cuMemFreeAsync, 0, 0);
@@ -64,7 +63,7 @@ Scene& Scene::frees_all() {
 Scene& Scene::makes_handles(int count, uint64_t cost_of_each, CallId id) {
     for (int i = 0; i < count; ++i) {
         Call call = next_call(id, 0, 0);
-        call.memory = {card_size, free_, free_ - cost_of_each};
+        call.memory = {total_, free_, free_ - cost_of_each};
         free_ -= cost_of_each;
         apply(call);
     }
@@ -84,7 +83,7 @@ Scene& Scene::beside(const fact::Holder& holder) {
 
 Scene& Scene::without_context() {
     place_ = {.thread = place_.thread};
-    free_ += card_size - room;
+    free_ += context_size;
     return *this;
 }
 
@@ -102,7 +101,7 @@ Scene& Scene::fails(CallId id, int status, uint64_t bytes, uint8_t flags) {
     Call call = next_call(id, status, bytes);
     call.start = std::exchange(outer_start_, std::nullopt).value_or(call.start);
     call.flags = flags;
-    if (place_.context != 0) call.memory = {card_size, free_, free_};
+    if (place_.context != 0) call.memory = {total_, free_, free_};
     probe_ = {.call = call.info().name, .status = status};
     return apply(call).with(probe_);
 }
@@ -147,8 +146,8 @@ Scene& Scene::with_variable(const std::string& name, const std::string& value) {
 
 Scene& Scene::with_nvml() {
     const bool has_context = place_.context != 0;
-    with(fact::Nvml{.gpus = 1, .total = card_size, .free = free_, .no_context = !has_context});
-    if (has_context) with(fact::Holder{.pid = own_pid, .bytes = card_size - free_ - others_, .self = true});
+    with(fact::Nvml{.gpus = 1, .total = total_, .free = free_, .no_context = !has_context});
+    if (has_context) with(fact::Holder{.pid = own_pid, .bytes = total_ - free_ - others_, .self = true});
     for (const fact::Holder& holder : neighbours_) with(holder);
     return *this;
 }

@@ -10,14 +10,15 @@ namespace cuguard::test {
 class Scene {
 public:
     static constexpr uint64_t card_size = 6000 * MiB;
-    /// The most that the process can have free, beside its context.
-    static constexpr uint64_t room = 5700 * MiB;
+    static constexpr uint64_t context_size = 300 * MiB;
+    static constexpr uint64_t room = card_size - context_size;
 
-    Scene();
+    explicit Scene(uint64_t total = card_size);
 
     // ---- Before the failure
 
     Scene& allocates(uint64_t bytes, int times = 1, CallId id = CallId::cuMemAlloc_v2);
+    /// The card gets nothing back, as when a stream-ordered pool keeps it.
     Scene& frees_all();
     Scene& makes_handles(int count, uint64_t cost_of_each, CallId id = CallId::cudnnCreate);
     /// Someone else takes memory, unseen.
@@ -66,7 +67,8 @@ private:
     Place place_{.thread = 1, .device = 0, .context = 0x100};
     Ticks now_ = 0;
     std::optional<Ticks> outer_start_;  ///< of the call that is being made, once another has failed inside it
-    uint64_t free_ = room;
+    uint64_t total_;
+    uint64_t free_;
     uint64_t others_ = 0;
     std::vector<uint64_t> objects_;
     std::vector<fact::Holder> neighbours_;
