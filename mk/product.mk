@@ -22,10 +22,13 @@ $(BUILD)/obj/%.o: %.S
 	$(call step,AS)
 	$Q$(CXX) -I. -MMD -MP -c $< -o $@
 
+# See shim/heap.hpp. A sanitizer's own heap finds more faults.
+OWN_HEAP := $(if $(SANITIZE),,$(patsubst %,-Xlinker --wrap=%,malloc realloc free))
+
 # libdl must be loaded even if nothing imports from it: before glibc 2.34 it has the real dlsym.
 $(SHIM): $(call objects,$(call sources,shim)) $(TRACER) shim/exports.map scripts/hide-from-musl
 	$(call step,LINK)
-	$Q$(CXX) -shared $(filter %.o %.a,$^) -o $@ $(SEALED) -Wl,--version-script=shim/exports.map,-Bsymbolic \
+	$Q$(CXX) -shared $(filter %.o %.a,$^) -o $@ $(SEALED) $(OWN_HEAP) -Wl,--version-script=shim/exports.map,-Bsymbolic \
 	    -Wl,-z,defs,-z,nodelete,-z,relro,-O1,--hash-style=gnu -pthread -Wl,--no-as-needed -ldl -Wl,--as-needed
 	$Qscripts/hide-from-musl $(shell $(CXX) -print-prog-name=readelf) $@
 

@@ -4,7 +4,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 #include <new>
 
 #include "tracer/base/mutex.hpp"
@@ -47,28 +49,34 @@ Block*& list_for(size_t size) {
 
 char* map(size_t size) {
     void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) throw std::bad_alloc();
-    return static_cast<char*>(memory);
+    return memory != MAP_FAILED ? static_cast<char*>(memory) : nullptr;
 }
 
 Block* small_block(size_t size) {
     const std::lock_guard lock(heap.mutex);
     if (Block*& first = list_for(size); first != nullptr) return std::exchange(first, first->next_free);
     if (static_cast<size_t>(heap.end - heap.next) < size) {
-        heap.next = map(region_size);
-        heap.end = heap.next + region_size;
+        char* region = map(region_size);
+        if (region == nullptr) return nullptr;
+        heap.next = region;
+        heap.end = region + region_size;
     }
     return new (std::exchange(heap.next, heap.next + size)) Block{size};
 }
 
-[[maybe_unused]] void* allocate(size_t bytes) {
-    if (bytes > SIZE_MAX / 2) throw std::bad_alloc();
-    const size_t size = bytes + sizeof(Block);
-    Block* block = size > largest_small ? new (map(size)) Block{size} : small_block(rounded(size));
-    return block + 1;
+Block* large_block(size_t size) {
+    char* memory = map(size);
+    return memory != nullptr ? new (memory) Block{size} : nullptr;
 }
 
-[[maybe_unused]] void release(void* memory) {
+void* allocate(size_t bytes) {
+    if (bytes > SIZE_MAX / 2) return nullptr;
+    const size_t size = bytes + sizeof(Block);
+    Block* block = size > largest_small ? large_block(size) : small_block(rounded(size));
+    return block != nullptr ? block + 1 : nullptr;
+}
+
+void release(void* memory) {
     if (memory == nullptr) return;
     Block* block = static_cast<Block*>(memory) - 1;
     if (block->size > largest_small) {
@@ -79,15 +87,24 @@ Block* small_block(size_t size) {
     block->next_free = std::exchange(list_for(block->size), block);
 }
 
+void* reallocate(void* memory, size_t bytes) {
+    void* moved = allocate(bytes);
+    if (moved == nullptr || memory == nullptr) return moved;
+    const size_t held = (static_cast<Block*>(memory) - 1)->size - sizeof(Block);
+    std::memcpy(moved, memory, std::min(held, bytes));
+    release(memory);
+    return moved;
+}
+
 }  // namespace
 
 void abandon_heap() { new (&heap) Heap; }
 
 }  // namespace cuguard::shim
 
-// A sanitizer's own heap finds more faults.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-void* operator new(size_t bytes) { return cuguard::shim::allocate(bytes); }
-void operator delete(void* memory) noexcept { cuguard::shim::release(memory); }
-void operator delete(void* memory, size_t /*bytes*/) noexcept { cuguard::shim::release(memory); }
-#endif
+// The linker sends this library's own uses of these here: those of operator new, of exceptions and of fmt among them.
+extern "C" {
+void* __wrap_malloc(size_t bytes) { return cuguard::shim::allocate(bytes); }
+void* __wrap_realloc(void* memory, size_t bytes) { return cuguard::shim::reallocate(memory, bytes); }
+void __wrap_free(void* memory) { cuguard::shim::release(memory); }
+}

@@ -17,6 +17,7 @@
 #include "shim/record/identity.hpp"
 #include "shim/record/recording.hpp"
 #include "shim/record/stacks/native.hpp"
+#include "shim/record/stacks/unwinder.hpp"
 #include "shim/startup.hpp"
 #include "tracer/host/machine.hpp"
 #include "tracer/host/retention.hpp"
@@ -125,7 +126,7 @@ void on_process_exit(int status, void* /*argument*/) {
     status &= 0xff;
     recording.store.record_ending(status);
     if (Recorder* recorder = recorder_for_verdicts(*current)) {
-        quietly([&] { current->failures.explain_ending(*recorder, status); });
+        with_room([&] { current->failures.explain_ending(*recorder, status); });
     }
     aside([&] {
         recording.store.secure(true);
@@ -145,6 +146,7 @@ void watch_exit() {
 void on_thread_exit(void* /*value*/) {
     release_loader_state();
     close_recorder();
+    release_unwinder_cache();
 }
 
 void abandon_parent() {

@@ -10,6 +10,7 @@
 #include "tools/manual/manual.hpp"
 #include "tools/replay/replay.hpp"
 #include "tools/report/report.hpp"
+#include "tools/run/afterword.hpp"
 #include "tools/run/run.hpp"
 #include "tools/sim/card.hpp"
 #include "tracer/base/text.hpp"
@@ -69,12 +70,17 @@ Command add_run(CLI::App& parent, std::span<char*> arguments) {
     app->add_option("--sim", options->card,
                     "Run on a simulated card, such as 6gb; --sim help lists the presets and keys")
         ->type_name("CARD");
+    app->add_option(afterword_option, options->afterword)->group("");
     const auto command = add_command(*app, arguments, "The command and its arguments");
     app->footer(
         "Examples:\n  cuguard run -- python train.py\n  cuguard run --fix -- python train.py\n\n"
         "Exits as the command does; 125 if cuguard fails, 126 if the command cannot run, 127 if it is not found.");
     const auto action = [=] {
         options->command = command();
+        if (options->afterword) {
+            write_afterword(*options->afterword);
+            return 0;
+        }
         if (options->card && lowercase(*options->card) == "help") return fmt::print("{}", sim::card_help()), 0;
         if (options->command.empty()) throw InputError("name a command, as in: cuguard run -- python train.py");
         return run(*options);

@@ -85,8 +85,7 @@ void FailureWatch::on_failed_load(Recorder& recorder, std::string_view library, 
         fact::Load{std::string(library), std::string(error), this_thread.nesting.depth, take_stack(recorder)});
 
     // A program may try many names for one library. But only the driver's right name says whether there is one.
-    const std::string_view name =
-        file_name(library) == driver_soname ? file_name(library) : gpu_library(library)->stem;
+    const std::string_view name = file_name(library) == driver_soname ? file_name(library) : gpu_library(library)->stem;
     std::unique_lock lock(mutex_);
     const bool is_first = probed_libraries_.emplace(name).second;
     lock.unlock();

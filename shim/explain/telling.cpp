@@ -33,7 +33,7 @@ void tell(Recorder& recorder, auto choose) {
     });
     if (lines.empty()) return;
     // This may wait for a full pipe, so signals must not be kept waiting.
-    recorder.log().write(LogLevel::warn, lines);
+    if (!recorder.log().write(LogLevel::warn, lines)) return;
     for (const Verdict& verdict : verdicts) recorder.note(fact::Told{verdict.cause});
 }
 

@@ -90,6 +90,8 @@ bool empty_cache(int device, uint64_t card_bytes, uint8_t depth) {
 
 /// After the first refusal PyTorch releases its cache and asks again. Any other error then ends the request at once,
 /// before it is counted as an out-of-memory event and the user's observers are called.
-int answer_to_request() { return std::exchange(was_refused_once, true) ? cuda_status::invalid_value : cuda_status::out_of_memory; }
+int answer_to_request() {
+    return std::exchange(was_refused_once, true) ? cuda_status::invalid_value : cuda_status::out_of_memory;
+}
 
 }  // namespace cuguard::shim::pytorch

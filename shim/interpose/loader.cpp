@@ -63,8 +63,14 @@ const LoaderFunctions& system_loader() {
     return system_functions;
 }
 
+char* copy_text(const char* text) {
+    const size_t size = std::strlen(text) + 1;
+    void* copy = std::malloc(size);
+    return copy != nullptr ? static_cast<char*>(std::memcpy(copy, text, size)) : nullptr;
+}
+
 void hold_error(const char* message) {
-    char* copy = strdup(message);
+    char* copy = copy_text(message);
     drop_held_error();
     loader_dealings.held_error = copy;
     loader_dealings.need_attention = true;

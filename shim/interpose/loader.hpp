@@ -41,6 +41,9 @@ struct LoaderDealings {
 };
 inline CUGUARD_THREAD_LOCAL LoaderDealings loader_dealings;
 
+/// As strdup, which would use the host's malloc and not ours.
+char* copy_text(const char* text);
+
 /// Has the thread's next dlerror return `message`, unless the host uses the loader again first.
 void hold_error(const char* message);
 void drop_held_error();

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <memory>
 
+#include "shim/interpose/arrivals.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
@@ -70,7 +71,9 @@ void settle_load() noexcept {
 void attend_to_loader() noexcept {
     // In cuguard's own work the call is one of a library that it asked something, and not the host's.
     if (in_own_work) return;
+    const bool was_loading = loader_dealings.pending_load != nullptr;
     settle_load();
+    if (was_loading) receive_modules(LoadState::unknown);
     drop_held_error();
     loader_dealings.need_attention = false;
 }
@@ -81,7 +84,7 @@ Route cuguard_route_dlopen(const char* name, int flags, Entry /*entry*/, const v
     before_loader_call();
     if (name != nullptr && (flags & RTLD_NOLOAD) == 0 && !in_own_work && !listener::is_disabled()) {
         const Undisturbed undisturbed;
-        loader_dealings.pending_load = strdup(name);
+        loader_dealings.pending_load = copy_text(name);
         loader_dealings.pending_flags = flags;
         loader_dealings.need_attention = true;
         listener::release_at_thread_exit();

@@ -1,5 +1,6 @@
 // Watches libraries load. dlopen leaves by a jump, since the loader searches the RUNPATH of whoever called it, so its
-// result is learnt afterwards: from the error that is pending when the thread next uses the loader or CUDA.
+// result is learnt otherwise: when a constructor is about to run (see arrivals.cpp), or from the error that is pending
+// when the thread next uses the loader or starts something in CUDA.
 #pragma once
 
 #include "shim/interpose/loader.hpp"

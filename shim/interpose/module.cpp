@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@ namespace cuguard::shim {
 namespace {
 
 constexpr ElfW(Half) hidden_version = 0x8000;
+constexpr size_t page_size = 4096;
 
 template <class T>
 const T* past(const void* base, size_t bytes) {
@@ -68,6 +70,15 @@ void Module::read_dynamic_section() {
     if (tables[0] != nullptr) relocations_[0] = {tables[0], sizes[0]};
     // The first entries, which are most of them, name no symbol.
     if (tables[1] != nullptr) relocations_[1] = std::span(tables[1], sizes[1]).subspan(std::min(relative, sizes[1]));
+}
+
+AddressRange Module::segment_at(const void* address) const {
+    if (!AddressRange{begin_, end_ - begin_}.contains(address)) return {};
+    for (const auto& segment : segments_) {
+        const AddressRange range{bias_ + segment.p_vaddr, segment.p_memsz};
+        if (segment.p_type == PT_LOAD && range.contains(address)) return range;
+    }
+    return {};
 }
 
 std::string Module::path() const { return name().empty() ? read_link("/proc/self/exe") : real_path(name_); }
@@ -156,10 +167,44 @@ std::vector<Import> Module::imports(bool (*wanted)(const char*)) const {
             const size_t symbol = ELF64_R_SYM(relocation.r_info);
             if (symbol == 0 || !wanted(strings_ + symbols_[symbol].st_name)) continue;
             found.push_back({strings_ + symbols_[symbol].st_name, needed_version(symbol),
-                             reinterpret_cast<void**>(bias_ + relocation.r_offset)});
+                             reinterpret_cast<void**>(bias_ + relocation.r_offset),
+                             ELF64_ST_BIND(symbols_[symbol].st_info) == STB_WEAK});
         }
     }
     return found;
+}
+
+bool Module::leaves_undefined(bool (*wanted)(const char*)) const {
+    // The GNU table says where the defined symbols start, and the old one where all end.
+    const uint32_t* table = gnu_hash_ != nullptr ? gnu_hash_ : old_hash_;
+    if (table == nullptr) return false;
+    // Except that a GNU table with nothing in it may say anything.
+    const bool defines_nothing = gnu_hash_ != nullptr && gnu_hash_[1] <= 1;
+    if (defines_nothing) return !imports(wanted).empty();
+    return std::ranges::any_of(std::span(symbols_, table[1]), [&](const ElfW(Sym) & symbol) {
+        return symbol.st_shndx == SHN_UNDEF && wanted(strings_ + symbol.st_name);
+    });
+}
+
+const ElfW(Phdr) * Module::segment(uint32_t type) const {
+    const auto found = std::ranges::find(segments_, type, &ElfW(Phdr)::p_type);
+    return found != segments_.end() ? &*found : nullptr;
+}
+
+void Module::redirect(void** slot, void* destination) const {
+    // Writing through the kernel changes no page's protection, so it cannot race with the loader.
+    const Descriptor memory(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
+    if (memory && pwrite(memory.get(), &destination, sizeof destination, reinterpret_cast<off_t>(slot)) > 0) return;
+
+    // A sandbox may have no /proc. The loader protects only the pages that the segment covers to their end.
+    const auto page_of = [](uintptr_t address) { return address / page_size * page_size; };
+    const uintptr_t page = page_of(reinterpret_cast<uintptr_t>(slot));
+    const ElfW(Phdr)* sealed = segment(PT_GNU_RELRO);
+    const bool is_sealed = sealed != nullptr && page >= page_of(bias_ + sealed->p_vaddr) &&
+                           page < page_of(bias_ + sealed->p_vaddr + sealed->p_memsz);
+    if (is_sealed && mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ | PROT_WRITE) != 0) return;
+    *slot = destination;
+    if (is_sealed) mprotect(reinterpret_cast<void*>(page), page_size, PROT_READ);
 }
 
 void with_modules(const std::function<void(Modules)>& visit) {
@@ -195,12 +240,6 @@ void with_modules(const std::function<void(Modules)>& visit) {
 const Module* module_at(Modules modules, const void* address) {
     const auto found = std::ranges::find_if(modules, [&](const Module& module) { return module.contains(address); });
     return found != modules.end() ? &*found : nullptr;
-}
-
-bool redirect(const Import& import, void* destination) {
-    // Writing through the kernel changes no page's protection, so it cannot race with the loader.
-    const Descriptor memory(open("/proc/self/mem", O_WRONLY | O_CLOEXEC));
-    return memory && pwrite(memory.get(), &destination, sizeof destination, reinterpret_cast<off_t>(import.slot)) > 0;
 }
 
 }  // namespace cuguard::shim

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "shim/interpose/address_range.hpp"
+
 namespace cuguard::shim {
 
 /// A module's reference to a function.
@@ -17,6 +19,7 @@ struct Import {
     const char* name;
     const char* version;  ///< null if any will do
     void** slot;          ///< where the loader puts its address
+    bool is_weak;
 };
 
 class Module {
@@ -34,8 +37,9 @@ public:
 
     uintptr_t bias() const { return bias_; }
     uintptr_t begin() const { return begin_; }
-    uintptr_t end() const { return end_; }
-    bool contains(const void* address) const { return reinterpret_cast<uintptr_t>(address) - begin_ < end_ - begin_; }
+    /// The loaded segment that holds the address, or an empty range. Other modules may lie between two segments.
+    AddressRange segment_at(const void* address) const;
+    bool contains(const void* address) const { return segment_at(address).size != 0; }
     bool is_cuguard() const { return dynamic_ == _DYNAMIC; }
 
     struct Definition {
@@ -52,6 +56,13 @@ public:
     std::vector<std::string_view> needed() const;
     /// Its references to names that `wanted` accepts.
     std::vector<Import> imports(bool (*wanted)(const char* name)) const;
+    /// Whether it uses such a name without defining it. This is much quicker than imports().
+    bool leaves_undefined(bool (*wanted)(const char* name)) const;
+    /// Overwrites an import's address, also where the loader has made it read-only.
+    void redirect(void** slot, void* destination) const;
+
+    /// Null if it has none of that type.
+    const ElfW(Phdr) * segment(uint32_t type) const;
 
 private:
     void read_dynamic_section();
@@ -82,8 +93,5 @@ using Modules = std::span<const Module>;
 void with_modules(const std::function<void(Modules)>& visit);
 
 const Module* module_at(Modules modules, const void* address);
-
-/// Overwrites an import's address, also where the loader has made it read-only.
-bool redirect(const Import& import, void* destination);
 
 }  // namespace cuguard::shim

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "tracer/base/mutex.hpp"
@@ -16,10 +17,32 @@ namespace {
 /// The loader and the driver run on it too. Only the pages that are touched take memory.
 constexpr size_t stack_size = 512 * KiB;
 constexpr size_t guard_size = 4 * KiB;
+/// More than the frames that lie between run_on_spare_stack's and the spare stack.
+constexpr size_t own_frames = 512;
 
 /// One is kept for the next use. Threads that need one at the same time make their own.
 constinit std::atomic<char*> spare_stack = nullptr;
-CUGUARD_THREAD_LOCAL bool on_spare_stack = false;
+
+/// Recording a call from a new stack takes about 8 KiB.
+constexpr size_t room_for_recording = 32 * KiB;
+
+struct Detour {
+    uintptr_t top = 0;        ///< of the spare stack, or 0 while the thread is not on one
+    uintptr_t departure = 0;  ///< where it left the host's stack
+};
+CUGUARD_THREAD_LOCAL Detour detour;
+CUGUARD_THREAD_LOCAL AddressRange known_stack;
+
+[[gnu::always_inline]] inline uintptr_t this_frame() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
+
+const AddressRange& thread_stack() {
+    if (known_stack.size == 0) {
+        known_stack = find_thread_stack();
+        const uintptr_t tight = std::min(known_stack.size, room_for_recording);
+        roomy_stack = {known_stack.begin + tight, known_stack.size - tight};
+    }
+    return known_stack;
+}
 
 char* take_stack_memory() {
     if (char* spare = spare_stack.exchange(nullptr)) return spare;
@@ -31,17 +54,34 @@ char* take_stack_memory() {
 
 }  // namespace
 
+bool has_room() noexcept {
+    thread_stack();
+    return detour.top != 0 || roomy_stack.contains(this_frame());
+}
+
+LiveFrames live_frames() noexcept {
+    LiveFrames live;
+    uintptr_t innermost_of_host = this_frame();
+    if (detour.top != 0) {
+        live.spare = {this_frame(), detour.top - this_frame()};
+        innermost_of_host = detour.departure;
+    }
+    const AddressRange& own = thread_stack();
+    if (own.contains(innermost_of_host)) live.own = {innermost_of_host, own.end() - innermost_of_host};
+    return live;
+}
+
 void run_on_spare_stack(void (*work)(void*), void* argument) noexcept {
-    if (on_spare_stack) return work(argument);
+    if (detour.top != 0) return work(argument);
     const Undisturbed undisturbed;
     const SignalsDeferred deferred;
     char* stack = take_stack_memory();
     // A process that is out of address space must still be told so, and most threads have stack enough.
     if (stack == nullptr) return work(argument);
 
-    on_spare_stack = true;
+    detour = {.top = reinterpret_cast<uintptr_t>(stack + stack_size), .departure = this_frame() - own_frames};
     cuguard_call_on_stack(work, argument, stack + stack_size);
-    on_spare_stack = false;
+    detour = {};
     if (char* surplus = spare_stack.exchange(stack)) munmap(surplus, stack_size);
 }
 

@@ -8,12 +8,13 @@
 //   reason.
 // - No lock of ours is held across a call into the loader, CUDA or a framework.
 // - An allocation or a free, even one that fails, takes neither the loader's lock nor the host's malloc.
-// - Work that needs more than a little stack is done aside().
+// - Work that needs a few KiB of stack is done with_room(), and work that needs more is done aside().
 #pragma once
 
 #include <exception>
 #include <utility>
 
+#include "shim/interpose/thread_stack.hpp"
 #include "tracer/base/system.hpp"
 
 #define CUGUARD_THREAD_LOCAL constinit thread_local __attribute__((tls_model("initial-exec")))
@@ -23,7 +24,19 @@ namespace cuguard::shim {
 /// While this is set, the thread's calls are cuguard's own, and are neither recorded nor changed.
 inline CUGUARD_THREAD_LOCAL bool in_own_work = false;
 
+/// The part of the thread's own stack that has room beneath it for recording a call. Empty until has_room() is asked.
+inline CUGUARD_THREAD_LOCAL AddressRange roomy_stack;
+/// False near the end of a stack, and on one whose size cannot be known, such as a coroutine's.
+bool has_room() noexcept;
+
 void run_on_spare_stack(void (*work)(void*), void* argument) noexcept;
+
+/// Where the frames that are now in progress lie.
+struct LiveFrames {
+    AddressRange spare;  ///< ours, if we are on a spare stack
+    AddressRange own;    ///< the host's, or empty if it is not running on the thread's own stack
+};
+LiveFrames live_frames() noexcept;
 
 #if __cpp_exceptions
 /// The host sees no change of errno, no cancellation and no exception: if memory runs out, only the work is lost.
@@ -42,6 +55,16 @@ void quietly(Work&& work) noexcept {
 template <class Work>
 void aside(Work work) noexcept {
     run_on_spare_stack([](void* argument) { quietly(*static_cast<Work*>(argument)); }, &work);
+}
+
+/// As quietly(), but aside if the stack is tight.
+template <class Work>
+void with_room(Work work) noexcept {
+    if (has_room()) {
+        quietly(work);
+    } else {
+        aside(work);
+    }
 }
 #endif
 

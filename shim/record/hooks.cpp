@@ -62,6 +62,13 @@ constexpr QuickCalls quick_kind(Effect effect) {
     return no_quick_calls;
 }
 
+/// Whether a call of a frequent kind needs only to be recorded, and there is stack enough to do that here.
+[[gnu::always_inline]] inline bool is_plain(const Thread& thread, QuickCalls kind, const void* frame) {
+    const Nesting& outer = thread.nesting;
+    return (*thread.quick & kind) != 0 && outer.depth < format::depth_mask && !outer.injected &&
+           roomy_stack.contains(frame);
+}
+
 /// A call with its arguments, whatever their types.
 struct Attempt {
     const void* arguments;
@@ -151,7 +158,7 @@ struct Hook<id, parameters::Signature<Parameters...>> {
 
         if constexpr (constexpr QuickCalls kind = quick_kind(effect); kind != no_quick_calls) {
             const Nesting outer = thread.nesting;
-            if ((*thread.quick & kind) != 0 && outer.depth < format::depth_mask && !outer.injected) [[likely]] {
+            if (is_plain(thread, kind, __builtin_dwarf_cfa())) [[likely]] {
                 const bool layered = is_layered(outer, effect);
                 uint32_t stack = 0;
                 if (effect == Effect::allocate && !layered) {

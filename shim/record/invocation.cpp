@@ -17,6 +17,11 @@ bool starts_something(const CallInfo& row) {
     return row.effect == Effect::create || row.effect == Effect::initialise || row.makes_context();
 }
 
+/// Any call into the runtime may be the first, which loads the driver. If that went wrong, there is no context.
+bool may_have_loaded_libraries(const Recorder& recorder, const Call& call) {
+    return starts_something(call.info()) || (call.status != 0 && recorder.lane.place().context == 0);
+}
+
 bool ends_context(const CallInfo& row) {
     return row.effect == Effect::reset_device || row.effect == Effect::close_context;
 }
@@ -112,17 +117,22 @@ void measure_before(Call& create) { create.memory.free_before = measure(create);
 
 bool before_call(Invocation& invocation) noexcept {
     Call& call = invocation.call;
-    settle_load();
-    // Such a call loads libraries itself, so we may too.
-    if (starts_something(call.info())) listener::prepare_for_calls();
+    // Such a call loads libraries itself, so we may use the loader too.
+    if (starts_something(call.info())) {
+        settle_load();
+        listener::prepare_for_calls();
+    }
     Recorder* recorder = open_recorder();
     if (recorder == nullptr) return false;
 
-    quietly([&] {
+    with_room([&] {
         locate(*recorder, call);
         const bool takes_memory = call.info().effect == Effect::allocate || starts_something(call.info());
         if (takes_memory && !call.is(Call::layered)) call.stack = take_stack(*recorder);
         if (is_create(call)) announce(*recorder, call);
+    });
+    // A policy may wait here, and signals must still reach the thread.
+    quietly([&] {
         for (Policy* policy : recorder->recording.policies) policy->before_call(*recorder, invocation);
     });
     // A create's time includes making room for it.
@@ -150,11 +160,11 @@ bool should_retry(Invocation& invocation) noexcept {
 
 void after_call(Invocation& invocation) noexcept {
     Call& call = invocation.call;
-    settle_load();
     Recorder* recorder = open_recorder();
     if (recorder == nullptr) return;
+    if (may_have_loaded_libraries(*recorder, call)) settle_load();
 
-    quietly([&] {
+    with_room([&] {
         const std::vector<Policy*>& policies = recorder->recording.policies;
         complete(*recorder, call);
         for (Policy* policy : policies) policy->before_record(*recorder, invocation);

@@ -55,7 +55,8 @@ def first_handle_beside_an_idle_pool(how):
 def test_room_is_made_for_the_first_handle_of_each_context(guard, how):
     card = "6gb,gpus=2,recovers=no,inner-visible=no"
     assert guard.bare([first_handle_beside_an_idle_pool, how], card).returncode == 1
-    assert "made room for cudnnCreate" in guard.run([first_handle_beside_an_idle_pool, how], "--fix", card).ok().said
+    job = guard.run([first_handle_beside_an_idle_pool, how], "--retry 1s", card).ok()
+    assert "made room for cudnnCreate" in job.said
 
 
 def greedy_again(how):
@@ -137,7 +138,10 @@ def test_a_job_in_another_pid_namespace_is_running_until_it_is_killed(guard):
     with guard.started(command, "--exec --retry 1h", "others=5500M", ready=None) as job:
         job.wait_for("waiting for up to")
         running = job.snapshot()
-        assert (running.process["ending"], running.process["creates_under_way"]) == ("is still running", ["cudnnCreate"])
+        assert (running.process["ending"], running.process["creates_under_way"]) == (
+            "is still running",
+            ["cudnnCreate"],
+        )
         os.kill(job.pid, signal.SIGKILL)
         assert job.finish().process["ending"] == "ended"
 
@@ -164,3 +168,18 @@ def test_run_reads_a_trace_only_if_something_failed_in_it(guard, program, is_rea
     job = guard.run(["sh", "-c", f"'{NATIVE}' {program}; {damage}; exit 1"])
     assert job.returncode == 1
     assert ("damaged" in job.said) == is_read
+
+
+def refused_and_then(ending):
+    assert open_runtime().cudaMalloc(out(), 3000 * MiB) != 0
+    if ending == "abort":
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
+    (os._exit if ending == "_exit" else sys.exit)(1)
+
+
+@pytest.mark.parametrize("ending", ["exit", "_exit", "abort"])
+def test_the_holders_are_named_however_a_refused_job_ends(guard, ending):
+    job = guard.run([refused_and_then, ending], card="others=4000M")
+    assert "holds 4000 MiB" in job.verdict("other-process")
+    assert "holds 4000 MiB" in job.said

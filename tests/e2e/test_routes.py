@@ -165,7 +165,7 @@ def test_the_cases_cover_every_export():
     loader = {"dlsym", "dlvsym", "dlopen", "dlclose", "dlerror", "dladdr", "dl_iterate_phdr"}
     redirects = {"dup2", "dup3", "freopen", "freopen64"}
     decoys = {"stdin", "__libc_start_main"}
-    assert exports == set(CALLS) | resolvers | loader | redirects | decoys | {"_exit"}
+    assert exports == set(CALLS) | resolvers | loader | redirects | decoys | {"_exit", "__gmon_start__"}
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,8 @@ def test_it_works_under_the_loader_of_glibc_2_17(guard, program):
     job = guard.run([*loader, root / program[0], *program[1:]])
     if program == [DEMO]:
         job.verdict("pool-preallocation")
+        # That loader has a gap between its segments, and by chance a library may be put there.
+        assert [guard.run([*loader, DEMO]).returncode for _ in range(12)] == [1] * 12
     else:
         assert (job.returncode, job.stdout, job.said) == (0, "glibc 2.17\n", "")
 

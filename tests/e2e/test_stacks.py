@@ -4,6 +4,7 @@ import shutil
 import textwrap
 
 import pytest
+from compiling import PlainDriver
 from support import HOSTS, ROOT, Job, environment, execute
 
 NATIVE = HOSTS / "native"
@@ -118,3 +119,25 @@ def test_native_frames_are_named_afterwards_and_never_wrongly(guard, tmp_path):
     for replace in (lambda: shutil.copy(HOSTS / "real-static", program), (tmp_path / "native").unlink):
         replace()
         assert "at native+0x" in Job(execute(["true"]), job.traces).unrecovered[0]["evidence"][0]
+
+
+EMBEDDING_SERVER = r"""
+int main(int count, char** words) {
+    long block;
+    cuMemAlloc_v2(&block, 512);
+    void* python = dlopen(words[1], RTLD_NOW | RTLD_GLOBAL);
+    cuMemAlloc_v2(&block, 512);
+    ((void (*)(void))dlsym(python, "Py_Initialize"))();
+    return ((int (*)(const char*))dlsym(python, "PyRun_SimpleString"))(words[2]);
+}
+"""
+
+
+def test_a_python_that_is_loaded_after_the_first_call_gets_its_frames(tmp_path):
+    prefix, plain = environment("python-3.12"), PlainDriver(tmp_path)
+    (tmp_path / "handler.py").write_text(
+        "from ctypes import *\nCDLL(None).cuMemAlloc_v2(byref(c_long()), c_long(512))\n"
+    )
+    command = [plain.program(EMBEDDING_SERVER), prefix / "lib/libpython3.12.so.1.0", "import handler"]
+    job = plain.preloaded(command, PYTHONHOME=prefix, PYTHONPATH=tmp_path).ok()
+    assert job.own_calls("cuMemAlloc_v2")[-1]["origin"] == "handler.py:2"

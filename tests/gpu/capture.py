@@ -41,7 +41,7 @@ class Capturer:
 
 
 def questions_in_capture():
-    """Each thing that shim/cuda/driver.cpp and shim/explain/probes.cpp ask, on the capturing thread and on another."""
+    """Each thing that shim/cuda/driver.cpp and shim/cuda/libraries.cpp ask, on the capturing thread and on another."""
     capturer = Capturer()
     cuda, cudnn = capturer.cuda, load("cudnn")
     card_uuid, context = device_uuid(cuda), cuda.get("cuCtxGetCurrent")

@@ -99,6 +99,8 @@ TEST_CASE("a checkpoint is read as the specification says, skipping what a later
     CHECK(state.calls == 12);
     CHECK(state.ledger.gpus.at(1).own_bytes == 500);
     CHECK(state.ledger.at_peak(state.ledger.sites.at(0)) == Tally{700, 2});
-    state.ledger.apply(make_call(cudaFree, {0x1000}));
+    Call later_free = make_call(cudaFree, {0x1000});
+    later_free.start = later_free.end = 40;
+    state.ledger.apply(later_free);
     CHECK(state.ledger.live_bytes == 0);
 }

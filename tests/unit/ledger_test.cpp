@@ -35,6 +35,21 @@ TEST_CASE("an allocation counts once, however many layers it passes through") {
     CHECK(book.peak_bytes == 500);
 }
 
+TEST_CASE("a slow free takes nothing from those who have had its address since") {
+    Book book;
+    const auto during = [&](Ticks start, Ticks end, Call call) {
+        call.start = start;
+        call.end = end;
+        book.apply(call);
+    };
+    during(1, 2, make_call(cudaMalloc, {0x1000, 1}));
+    during(4, 5, make_call(cudaMalloc, {0x1000, 20}));
+    during(6, 7, make_call(cudaFree, {0x1000}));
+    during(8, 9, make_call(cudaMalloc, {0x1000, 300}));
+    during(3, 10, make_call(cudaFree, {0x1000}));
+    CHECK(book.live_bytes == 300);
+}
+
 TEST_CASE("shaped allocations") {
     CHECK(make_call(cudaMallocPitch, {1, 512, 100, 10}).bytes() == 5120);
     CHECK(make_call(cudaMalloc3D, {1, 512, 100, 10, 3}).bytes() == 15360);

@@ -29,7 +29,7 @@ TEST_CASE("a structure that has gained members still loads, however long it is")
     std::vector<uint8_t> bytes(saver.bytes().begin(), saver.bytes().end());
     bytes.resize(bytes.size() + varint::slack);
 
-    Loader loader(std::span(bytes).first(saver.bytes().size()));
+    Loader loader({bytes.data(), saver.bytes().size()});
     int first = 0;
     std::string second;
     int gained = 99;

@@ -8,6 +8,7 @@
 
 #include "tools/common/names.hpp"
 #include "tools/common/traces.hpp"
+#include "tools/run/afterword.hpp"
 #include "tracer/base/log.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/diagnosis/verdict.hpp"
@@ -85,7 +86,11 @@ void explain_run(const Settings& settings, const std::string& directory, const O
     const std::vector<std::string> paths = traces_with_verdicts(directory);
     if (paths.empty()) return;
 
-    const std::vector<Trace> traces = load_traces(paths, {}, Start::latest_checkpoint);
+    std::vector<Trace> traces = load_traces(paths, {}, Start::latest_checkpoint);
+    if (add_afterwords(traces)) {
+        traces = load_traces(paths, {}, Start::latest_checkpoint);
+        keep_traces(settings, log, directory, own_part());
+    }
     const FrameNamer namer = make_namer();
     std::set<std::string> told;
     std::vector<Verdict> verdicts;

@@ -18,6 +18,7 @@ struct RunOptions {
     bool exec = false;
     std::optional<std::string> card;
     std::vector<std::string> command;
+    std::optional<std::string> afterword;  ///< the trace, if this is a helper of another `run`
 };
 
 /// Becomes the command, or says why not and exits as env(1) does.

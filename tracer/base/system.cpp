@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -47,14 +48,20 @@ std::string absolute_path(std::string_view path) {
     return directory.append("/").append(path);
 }
 
+/// opendir would call the host's malloc.
 std::vector<std::string> list_directory(const std::string& path) {
+    const Descriptor directory(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     std::vector<std::string> names;
-    if (DIR* directory = opendir(path.c_str())) {
-        while (const dirent* entry = readdir(directory)) {
+    std::vector<char> entries(16384);
+    while (directory) {
+        const long length = syscall(SYS_getdents64, directory.get(), entries.data(), entries.size());
+        if (length <= 0) break;
+        for (long at = 0; at < length;) {
+            const auto* entry = reinterpret_cast<const dirent64*>(&entries[at]);
             const std::string_view name = entry->d_name;
             if (name != "." && name != "..") names.emplace_back(name);
+            at += entry->d_reclen;
         }
-        closedir(directory);
     }
     std::ranges::sort(names);
     return names;

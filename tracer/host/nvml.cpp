@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
 #include <ctime>
 #include <map>
@@ -20,7 +21,9 @@
 namespace cuguard {
 namespace {
 
-constexpr time_t patience_seconds = 5;
+constexpr std::chrono::seconds patience(5);
+/// The loader's lock may be held by the very thread that is waiting, or by one that is waiting for it.
+constexpr std::chrono::milliseconds patience_with_loader(250);
 constexpr size_t most_holders = 256;
 
 class Nvml {
@@ -99,6 +102,13 @@ struct Inquiry {
     std::string uuid;
     bool have_context;
     Occupancy found;
+    enum class Stage : uint8_t { waiting_for_loader, asking, given_up };
+    std::atomic<Stage> stage = Stage::waiting_for_loader;
+
+    bool move_on_to(Stage next) {
+        Stage first = Stage::waiting_for_loader;
+        return stage.compare_exchange_strong(first, next);
+    }
 
     void add_holders(const Nvml& nvml, nvmlDevice_t device, uint64_t used) {
         const auto holders = listed_holders(nvml, device);
@@ -150,6 +160,9 @@ struct Inquiry {
     }
 
     void run() {
+        // Any lookup takes the loader's lock.
+        dlsym(RTLD_DEFAULT, "malloc");
+        if (!move_on_to(Stage::asking)) return;
         const Nvml nvml;
         const int status = nvml.loaded() ? nvml.call("nvmlInit_v2") : NVML_ERROR_LIBRARY_NOT_FOUND;
         if (status != NVML_SUCCESS) {
@@ -170,6 +183,14 @@ void* inquire(void* argument) try {
     return nullptr;
 }
 
+/// Joins the thread if so.
+bool ends_within(pthread_t thread, std::chrono::nanoseconds time) {
+    const std::lldiv_t end =
+        std::lldiv((std::chrono::system_clock::now().time_since_epoch() + time).count(), std::nano::den);
+    const timespec deadline{end.quot, end.rem};
+    return pthread_timedjoin_np(thread, nullptr, &deadline) == 0;
+}
+
 }  // namespace
 
 Occupancy probe_nvml(const std::string& uuid, bool have_context) {
@@ -177,7 +198,7 @@ Occupancy probe_nvml(const std::string& uuid, bool have_context) {
     const auto unknown = [](const char* why) { return Occupancy{.card = {.error = why}}; };
     if (has_hung) return unknown("NVML did not answer");
 
-    const auto inquiry = std::make_shared<Inquiry>(Inquiry{uuid, have_context});
+    const auto inquiry = std::make_shared<Inquiry>(uuid, have_context);
     auto share = std::make_unique<std::shared_ptr<Inquiry>>(inquiry);
     // The thread must not receive a signal that was meant for the host.
     sigset_t all;
@@ -190,8 +211,12 @@ Occupancy probe_nvml(const std::string& uuid, bool have_context) {
     if (!started) return unknown("no thread could be started to ask NVML");
     std::ignore = share.release();
 
-    const timespec deadline{time(nullptr) + patience_seconds, 0};
-    if (pthread_timedjoin_np(thread, nullptr, &deadline) == 0) return std::move(inquiry->found);
+    if (ends_within(thread, patience_with_loader)) return std::move(inquiry->found);
+    if (inquiry->move_on_to(Inquiry::Stage::given_up)) {
+        pthread_detach(thread);
+        return unknown("NVML could not be loaded while another library was loading");
+    }
+    if (ends_within(thread, patience)) return std::move(inquiry->found);
     pthread_detach(thread);
     has_hung = true;
     return unknown("NVML did not answer");

@@ -21,7 +21,6 @@ namespace cuguard {
 
 struct Allocation {
     static constexpr uint32_t uncounted = UINT32_MAX;
-    static constexpr uint8_t most_overtaken = 127;
 
     uint64_t bytes = 0;
     Ticks time = 0;
@@ -29,8 +28,7 @@ struct Allocation {
     uint32_t site = 0;     ///< `uncounted` for host memory and for a peer's
     uint16_t references = 1;
     CallId call{};
-    uint8_t overtaken : 7 = 0;  ///< frees of earlier allocations at this address that have yet to return
-    uint8_t sweep : 1 = 0;      ///< the table's own
+    bool sweep = false;  ///< the table's own
 };
 
 class Allocations {
@@ -42,7 +40,7 @@ public:
     const Allocation* find(uint64_t object) const;
     void for_each(const Visitor& visit) const;
 
-    /// Adds an entry. If there is one already, `displace(old, fresh)` is called before it is replaced.
+    /// Adds an entry. If there is one already, `displace(old)` is called before it is replaced.
     void put(uint64_t object, Allocation fresh, auto displace) {
         if (size_ == most_unsplit && shards_.size() == 1 && !snapshot_) [[unlikely]] {
             split();
@@ -54,11 +52,11 @@ public:
             return;
         }
         give_to_snapshot(object, entry.value());
-        displace(entry->second, fresh);
+        displace(entry->second);
         entry.value() = fresh;
     }
     void put(uint64_t object, const Allocation& fresh) {
-        put(object, fresh, [](const Allocation&, Allocation&) {});
+        put(object, fresh, [](const Allocation&) {});
     }
 
     /// Calls `change` on an entry, and removes it if that returns true. Returns whether there was one.

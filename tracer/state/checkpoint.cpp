@@ -149,7 +149,6 @@ void load_allocation(Loader& io, Ledger& ledger) {
     const auto object = io.take<uint64_t>();
     Allocation allocation;
     allocation_members(io, allocation);
-    allocation.overtaken = io.take<uint8_t>() & Allocation::most_overtaken;
     if (table < ledger.allocations.size()) ledger.allocations[table].put(object, allocation);
 }
 
@@ -207,7 +206,6 @@ CheckpointWriter::CheckpointWriter(State& state) : ledger_(state.ledger) {
             save_entry(saver_, Entry::allocation, [&](Saver& io) {
                 io(table, object);
                 allocation_members(io, allocation);
-                io(uint8_t{allocation.overtaken});
             });
         });
     }

@@ -46,8 +46,7 @@ void load_allocations(Loader& outer, Ledger& ledger) {
         load_map<uint64_t>(outer, [&](Loader& io, uint64_t object) {
             Allocation allocation;
             io(allocation.bytes, allocation.time, allocation.context, allocation.site, allocation.references);
-            allocation.overtaken =
-                std::min(io.take<uint8_t>(), Allocation::most_overtaken) & Allocation::most_overtaken;
+            io.take<uint8_t>();  // how many frees were overdue, which the times tell as well
             io(allocation.call);
             ledger.allocations[table].put(object, allocation);
         });

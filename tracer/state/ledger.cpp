@@ -176,12 +176,8 @@ void Ledger::allocate(const Call& call) {
     const bool outlives_context = space == Space::pooled || space == Space::physical;
     if (!outlives_context) fresh.context = std::max(call.place.context, unknown_context);
 
-    table(space).put(object, fresh, [&](const Allocation& old, Allocation& replacement) {
-        // Another thread's free let go of this address, but has yet to return.
-        credit(object, old);
-        replacement.overtaken =
-            std::min<int>(old.overtaken + 1, Allocation::most_overtaken) & Allocation::most_overtaken;
-    });
+    // If the address is taken, another thread's free has let go of it, but has yet to return.
+    table(space).put(object, fresh, [&](const Allocation& old) { credit(object, old); });
     debit(object, fresh);
 }
 
@@ -236,12 +232,8 @@ void Ledger::credit(uint64_t object, const Allocation& allocation) {
 
 void Ledger::free(Space space, uint64_t object, Ticks started) {
     const auto release = [&](Allocation& allocation) {
-        const bool was_for_an_earlier_one = allocation.overtaken > 0 && started < allocation.time;
-        if (was_for_an_earlier_one) {
-            --allocation.overtaken;
-            return false;
-        }
-        if (--allocation.references > 0) return false;
+        const bool was_for_an_earlier_one = started < allocation.time;
+        if (was_for_an_earlier_one || --allocation.references > 0) return false;
         credit(object, allocation);
         return true;
     };

@@ -24,15 +24,16 @@ Chunk* chunk_of_memory(size_t size) {
 }  // namespace
 
 void Link::rest() const {
-    if (in_file && chunk->size > page)
-        madvise(reinterpret_cast<char*>(chunk) + page, chunk->size - page, MADV_DONTNEED);
+    if (in_file) file->rest(*chunk);
 }
 
-void Link::update_copy() const {
+void Link::save(WriteThrough::Change change) const {
+    if (in_file) file->save(*chunk, change);
     if (copy == nullptr) return;
     const uint32_t used = observe(chunk->used);
     std::memcpy(copy->records(), chunk->records(), used);
     publish(copy->used, used);
+    file->save(*copy, WriteThrough::Change::rewritten);
 }
 
 ChunkPool::ChunkPool(GrowingFile::Maker maker, const Header& header) : file_(std::move(maker)) {
@@ -62,13 +63,33 @@ bool ChunkPool::move_header_to_file() {
     if (!links_.empty()) in_file->has_failure = 1;
     std::atomic_thread_fence(std::memory_order_release);
     in_file->magic = magic;
+    if (file_.has_twins()) write_through_.turn_on();
     header_ = in_file;
     return true;
 }
 
+bool ChunkPool::is_in_file(const void* field) const {
+    return reinterpret_cast<uintptr_t>(field) - reinterpret_cast<uintptr_t>(first_header_.data()) >= sizeof(Header);
+}
+
+const Header& ChunkPool::shared_header() const {
+    const Header& own = header();
+    return is_in_file(&own) ? write_through_.shared(own) : own;
+}
+
+void ChunkPool::save_field(const void* field, size_t bytes) {
+    if (is_in_file(field)) write_through_.save(header(), field, bytes);
+}
+
 void ChunkPool::stall() {
     stalled_ = true;
-    publish(header().abandoned, file_.error());
+    set(&Header::abandoned, file_.error());
+}
+
+void ChunkPool::stall_if_a_change_was_lost() {
+    if (stalled_ || !has_lost_a_change()) return;
+    file_.note_full_disk();
+    stall();
 }
 
 bool ChunkPool::has_spare_chunk(size_t least) const { return !stalled_ && free_.lower_bound(least) != free_.end(); }
@@ -82,12 +103,14 @@ Chunk* ChunkPool::chunk_of_file(size_t least, size_t wanted) {
     void* memory = file_.extend(wanted);
     if (memory == nullptr) return nullptr;
     Chunk* chunk = start_chunk(memory, wanted);
-    publish(header().file_size, file_.size());
+    write_through_.save(*chunk);
+    set(&Header::file_size, file_.size());
     return chunk;
 }
 
 Link* ChunkPool::take(uint32_t lane, size_t least, size_t wanted) {
     assert(least <= wanted && wanted <= largest_chunk && wanted % page == 0);
+    stall_if_a_change_was_lost();
     Chunk* chunk = nullptr;
     if (!stalled_) {
         chunk = chunk_of_file(least, wanted);
@@ -99,12 +122,14 @@ Link* ChunkPool::take(uint32_t lane, size_t least, size_t wanted) {
     Link& link = links_.emplace_back();
     link.place = std::prev(links_.end());
     link.chunk = chunk;
+    link.file = &write_through_;
     link.in_file = !stalled_;
     chunk->lane = lane;
     chunk->used = 0;
     publish(chunk->sequence, ++sequence_);
     if (link.in_file) {
-        publish(header().last_sequence, sequence_);
+        link.save();
+        set(&Header::last_sequence, sequence_);
         bytes_in_file_ += chunk->size;
     } else {
         bytes_in_memory_ += chunk->size;
@@ -118,10 +143,12 @@ void ChunkPool::free_in_file(Chunk* chunk) {
         return;
     }
     publish(chunk->sequence, 0);
+    write_through_.save(*chunk);
     free_.emplace(chunk->size, chunk);
 }
 
 void ChunkPool::give_back(Link& link) {
+    stall_if_a_change_was_lost();
     if (link.in_file) {
         bytes_in_file_ -= link.chunk->size;
         free_in_file(link.chunk);
@@ -137,18 +164,45 @@ void ChunkPool::publish_checkpoints(uint64_t oldest, uint64_t latest) {
     oldest_checkpoint_ = oldest;
     latest_checkpoint_ = latest;
     if (stalled_) return;
-    publish(header().latest_checkpoint, latest);
-    publish(header().checkpoint, oldest);
+    set(&Header::latest_checkpoint, latest);
+    set(&Header::checkpoint, oldest);
 }
 
 void ChunkPool::update_copies() const {
     if (bytes_in_memory_ == 0) return;
-    for (const Link& link : links_) link.update_copy();
+    for (const Link& link : links_) {
+        if (!link.in_file) link.save();
+    }
+}
+
+/// Chunks come before the header, which must never count one that the file lacks.
+bool ChunkPool::save_lost_changes() {
+    using enum WriteThrough::Change;
+    write_through_.try_again();
+    for (Chunk* chunk : frozen_) write_through_.save(*chunk);
+    for (const Link& link : links_) {
+        if (link.in_file) link.save(link.chunk->lane == checkpoint_lane ? rewritten : appended);
+    }
+    return !has_lost_a_change();
+}
+
+void ChunkPool::catch_up_header() {
+    Header& own = header();
+    publish(own.last_sequence, sequence_);
+    publish(own.latest_checkpoint, latest_checkpoint_);
+    publish(own.checkpoint, oldest_checkpoint_);
+    if (own.abandoned != 0) publish(own.past_stall, own.abandoned);
+    publish(own.abandoned, 0);
+    if (!write_through_.is_on()) return;
+    own.interrupts = shared_header().interrupts;
+    write_through_.save(own, &own, own.header_size);
 }
 
 bool ChunkPool::try_to_resume() {
+    stall_if_a_change_was_lost();
     if (!stalled_ || !file_.is_worth_trying()) return false;
     if (file_.size() == 0 && !move_header_to_file()) return false;
+    if (has_lost_a_change() && !save_lost_changes()) return false;
     for (Link& link : links_) {
         if (link.in_file || link.copy != nullptr) continue;
         link.copy = chunk_of_file(link.chunk->size, link.chunk->size);
@@ -160,15 +214,14 @@ bool ChunkPool::try_to_resume() {
     for (Link& link : links_) {
         if (link.in_file) continue;
         link.retired = true;
-        link.update_copy();
         publish(link.copy->sequence, link.chunk->sequence);
+        link.save();
     }
+    catch_up_header();
     stalled_ = false;
-    publish(header().last_sequence, sequence_);
-    publish_checkpoints(oldest_checkpoint_, latest_checkpoint_);
+    for (const auto& [size, chunk] : free_) write_through_.save(*chunk);
     for (Chunk* chunk : std::exchange(frozen_, {})) free_in_file(chunk);
-    if (header().abandoned != 0) publish(header().past_stall, header().abandoned);
-    publish(header().abandoned, 0);
+    stall_if_a_change_was_lost();
     return true;
 }
 

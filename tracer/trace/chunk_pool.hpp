@@ -9,12 +9,14 @@
 
 #include "tracer/trace/format.hpp"
 #include "tracer/trace/growing_file.hpp"
+#include "tracer/trace/write_through.hpp"
 
 namespace cuguard {
 
 /// A chunk that is in use.
 struct Link {
     format::Chunk* chunk = nullptr;
+    WriteThrough* file = nullptr;  ///< its pool's
     bool in_file = false;
     format::Chunk* copy = nullptr;      ///< in the file, of a chunk that is in memory
     std::atomic<bool> retired = false;  ///< it is in memory, and its lane should move on
@@ -23,11 +25,13 @@ struct Link {
 
     /// Takes its pages out of the resident set. The file keeps their content.
     void rest() const;
-    /// Brings the copy up to date, if there is one.
-    void update_copy() const;
+    /// Whether each record needs save() in order to reach the file at once.
+    bool needs_saving() const { return in_file && file->is_on(); }
+    /// Brings the file up to date with the chunk, where that does not happen by itself.
+    void save(WriteThrough::Change change = WriteThrough::Change::appended) const;
 };
 
-/// Not thread-safe, but for header().
+/// Not thread-safe, but for header(), shared_header(), set(), save_field() and has_lost_a_change().
 class ChunkPool {
 public:
     /// Throws bad_alloc if there is no memory even for the header.
@@ -49,6 +53,16 @@ public:
     void update_copies() const;
 
     format::Header& header() const { return *header_.load(std::memory_order_acquire); }
+    /// For the fields that other processes change.
+    const format::Header& shared_header() const;
+    template <class T>
+    void set(T format::Header::* field, std::type_identity_t<T> value) {
+        format::publish(header().*field, value);
+        save_field(&(header().*field), sizeof value);
+    }
+    void save_field(const void* field, size_t bytes);
+    bool has_lost_a_change() const { return write_through_.has_lost_a_change(); }
+
     const GrowingFile& file() const { return file_; }
     bool is_stalled() const { return stalled_; }
     /// The bytes of the chunks that are in use.
@@ -56,12 +70,17 @@ public:
     uint64_t bytes_in_memory() const { return bytes_in_memory_; }
 
 private:
+    bool is_in_file(const void* field) const;
     bool move_header_to_file();
     format::Chunk* chunk_of_file(size_t least, size_t wanted);
     void free_in_file(format::Chunk* chunk);
     void stall();
+    void stall_if_a_change_was_lost();
+    bool save_lost_changes();
+    void catch_up_header();
 
     GrowingFile file_;
+    WriteThrough write_through_;
     std::vector<uint8_t> first_header_;  ///< with the schema, until there is a file
     std::atomic<format::Header*> header_ = nullptr;
     bool stalled_ = true;

@@ -57,6 +57,8 @@ constexpr uint32_t chunk_magic = 0x6b6e6863;  // "chnk"
 constexpr uint32_t checkpoint_lane = UINT32_MAX;
 /// Holds the stacks and their modules. It is never dropped, and is read before all others.
 constexpr uint32_t stack_lane = UINT32_MAX - 1;
+/// Holds what `cuguard run` adds once the process has gone.
+constexpr uint32_t afterword_lane = UINT32_MAX - 2;
 
 /// A run of records from one lane. A lane has one writing thread at a time.
 struct Chunk {

@@ -9,6 +9,7 @@
 #include "tracer/base/system.hpp"
 #include "tracer/base/units.hpp"
 #include "tracer/trace/format.hpp"
+#include "tracer/trace/write_through.hpp"
 
 namespace cuguard {
 namespace {
@@ -48,16 +49,18 @@ bool GrowingFile::make() {
         return false;
     }
     stat(path_.c_str(), &identity_);
-    mark_as_being_written();
+    if (const Descriptor file(open(path_.c_str(), O_RDWR | open_flags)); file) {
+        has_twins_ = !is_overwritten_in_place(file.get());
+        mark_as_being_written(file);
+    }
     return true;
 }
 
 /// The mark is an advisory lock that nobody ever waits for. A lock belongs to the open file, which a mapping keeps
 /// open, so it needs no descriptor, and the kernel lets go of it however the process ends. The mapping is one of its
 /// own, so that it can be kept from the process's children.
-void GrowingFile::mark_as_being_written() {
-    const Descriptor file(open(path_.c_str(), O_RDWR | open_flags));
-    if (!file || flock(file.get(), LOCK_EX | LOCK_NB) != 0) return;
+void GrowingFile::mark_as_being_written(const Descriptor& file) {
+    if (flock(file.get(), LOCK_EX | LOCK_NB) != 0) return;
     void* memory = mmap(nullptr, format::page, PROT_NONE, MAP_SHARED, file.get(), 0);
     if (memory == MAP_FAILED) return;
     madvise(memory, format::page, MADV_DONTFORK);
@@ -83,14 +86,26 @@ bool GrowingFile::takes_only_a_small_share(const Descriptor& file, size_t bytes)
     return size_ + bytes <= std::max(without_this_file / 3, fair_size_);
 }
 
+void* GrowingFile::map_with_twin(const Descriptor& file, size_t bytes) const {
+    const auto offset = static_cast<off_t>(size_);
+    void* both = mmap(nullptr, 2 * bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, file.get(), offset);
+    if (both == MAP_FAILED) return both;
+    void* twin = static_cast<char*>(both) + bytes;
+    if (mmap(twin, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file.get(), offset) == twin) return both;
+    munmap(both, 2 * bytes);
+    return MAP_FAILED;
+}
+
 void* GrowingFile::map_more(const Descriptor& file, size_t bytes) {
     // Without its blocks reserved, a write to the mapping would raise SIGBUS on a full disk.
     int error = EINTR;
     while (error == EINTR) error = posix_fallocate(file.get(), static_cast<off_t>(size_), static_cast<off_t>(bytes));
     if (error != 0) return fail(error);
-    void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), static_cast<off_t>(size_));
+    void* memory =
+        has_twins_ ? map_with_twin(file, bytes)
+                   : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), static_cast<off_t>(size_));
     if (memory == MAP_FAILED) return fail(errno);
-    mappings_.emplace_back(memory, bytes);
+    mappings_.emplace_back(memory, has_twins_ ? 2 * bytes : bytes);
     size_ += bytes;
     error_ = 0;
     return memory;

@@ -6,6 +6,7 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <functional>
 #include <string>
 #include <vector>
@@ -28,6 +29,11 @@ public:
     /// Adds zeroes at the end, and returns their mapping. Null if it cannot.
     void* extend(size_t bytes);
 
+    /// Whether each mapping is private, and is followed by a shared twin: see write_through.hpp.
+    bool has_twins() const { return has_twins_; }
+    /// For a full disk that showed in some other way than a failed extend().
+    void note_full_disk() { fail(ENOSPC); }
+
     /// Empty until the file has been made.
     const std::string& path() const { return path_; }
     uint64_t size() const { return size_; }
@@ -42,14 +48,16 @@ public:
 
 private:
     bool make();
-    void mark_as_being_written();
+    void mark_as_being_written(const Descriptor& file);
     bool takes_only_a_small_share(const Descriptor& file, size_t bytes);
+    void* map_with_twin(const Descriptor& file, size_t bytes) const;
     void* map_more(const Descriptor& file, size_t bytes);
     std::nullptr_t fail(int error);
 
     Maker maker_;
     std::string path_;
     struct stat identity_{};
+    bool has_twins_ = true;
     uint64_t size_ = 0;
     uint64_t fair_size_ = UINT64_MAX;
     int error_ = 0;

@@ -13,6 +13,7 @@ bool Lane::change_chunk(size_t bytes) {
     if (fresh == nullptr) return false;
     link_ = fresh;
     chunk_ = fresh->chunk;
+    needs_saving_ = fresh->needs_saving();
     next_ = chunk_->records();
     // A chunk decodes without those before it, which may be dropped.
     pointers_ = {};
@@ -33,6 +34,8 @@ bool Lane::look_up(size_t bytes) noexcept {
     if (link_->retired) stop_ = nullptr;
     return true;
 }
+
+void Lane::save() noexcept { link_->save(); }
 
 void Lane::put_place() {
     uint8_t* out = next_;

@@ -1,5 +1,5 @@
-// Appends one thread's records to a trace. An append takes no lock and makes no system call, but every few KiB
-// the lane looks up from its writing, to change chunk or to take its turn at the store's housekeeping.
+// Appends one thread's records to a trace. An append takes no lock and on most file systems makes no system call, but
+// every few KiB the lane looks up from its writing, to change chunk or to take its turn at the store's housekeeping.
 #pragma once
 
 #include "tracer/trace/format.hpp"
@@ -71,11 +71,16 @@ private:
     void commit(uint8_t* end) {
         next_ = end;
         format::publish(chunk_->used, static_cast<uint32_t>(end - chunk_->records()));
+        if (needs_saving_) [[unlikely]] {
+            save();
+        }
     }
+    void save() noexcept;
 
     uint8_t* next_ = nullptr;
     std::atomic<uint8_t*> stop_ = nullptr;  ///< where look_up() is next due
     format::Chunk* chunk_ = nullptr;
+    bool needs_saving_ = false;
     Ticks time_ = 0;
     format::PointerHistory pointers_;
     Place place_;

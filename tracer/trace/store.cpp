@@ -111,7 +111,7 @@ Link* Store::take(uint32_t lane, size_t bytes, size_t wanted) {
 const Link* Store::next_chunk(uint32_t lane, Chain*& chain, size_t bytes, std::atomic<uint8_t*>& stop) noexcept try {
     std::unique_lock lock(mutex_);
     Link* finished = chain != nullptr ? chain->newest : nullptr;
-    if (finished != nullptr) finished->update_copy();
+    if (finished != nullptr) finished->save();
     // Chunks start small and double, so that neither a quiet thread nor a short run wastes the disk.
     Link* fresh = take(lane, bytes, finished != nullptr ? 2 * size_t{finished->chunk->size} : page);
     if (fresh == nullptr) return nullptr;
@@ -137,7 +137,7 @@ const Link* Store::next_chunk(uint32_t lane, Chain*& chain, size_t bytes, std::a
 }
 
 void Store::pace() noexcept {
-    if (stalled_.load(std::memory_order_relaxed)) secure(false);
+    if (stalled_.load(std::memory_order_relaxed) || pool_.has_lost_a_change()) secure(false);
     if (keeper_ != nullptr) keeper_->take_turn();
 }
 
@@ -193,6 +193,7 @@ void Store::append_to_draft(std::span<const uint8_t> bytes) {
         const size_t length = std::min(bytes.size(), chunk.capacity() - chunk.used);
         std::memcpy(chunk.records() + chunk.used, bytes.data(), length);
         publish(chunk.used, static_cast<uint32_t>(chunk.used + length));
+        if (draft_.links.back()->needs_saving()) draft_.links.back()->save();
         draft_.bytes += length;
         bytes = bytes.subspan(length);
     }
@@ -235,7 +236,7 @@ void Store::end_checkpoint() {
     if (draft_.failed) return;
     const Link& first = *draft_.links.front();
     std::memcpy(first.chunk->records(), &draft_.lengths, sizeof draft_.lengths);
-    first.update_copy();
+    first.save(WriteThrough::Change::rewritten);
     draft_.links.back()->rest();
 
     Checkpoint checkpoint{first.chunk->sequence, detach_chunks_before(draft_.positions)};
@@ -264,8 +265,14 @@ Header Store::header() const {
 
 void Store::record_ending(int status) {
     calibrate();
-    publish(pool_.header().ending_code, status);
-    publish(pool_.header().ending, Ending::exited);
+    pool_.set(&Header::ending_code, status);
+    pool_.set(&Header::ending, Ending::exited);
+}
+
+void Store::count_open_creates(int change) {
+    uint32_t& count = pool_.header().open_creates;
+    std::atomic_ref(count).fetch_add(change);
+    pool_.save_field(&count, sizeof count);
 }
 
 }  // namespace cuguard

@@ -76,9 +76,9 @@ public:
 
     format::Header header() const;
     void record_ending(int status);
-    void record_failure() { format::publish(pool_.header().has_failure, 1); }
-    void count_open_creates(int change) { std::atomic_ref(pool_.header().open_creates).fetch_add(change); }
-    uint32_t interrupts() const { return format::observe(pool_.header().interrupts); }
+    void record_failure() { pool_.set(&format::Header::has_failure, 1); }
+    void count_open_creates(int change);
+    uint32_t interrupts() const { return format::observe(pool_.shared_header().interrupts); }
 
     /// Tries to get all that has been recorded into the file. If that fails and it is the `last_chance`, complains.
     void secure(bool last_chance) noexcept;
@@ -107,7 +107,7 @@ private:
     std::vector<Link*> detach_chunks_before(const format::Positions& positions);
     void resume_if_possible();
     void complain_if_stalled(bool last_chance);
-    void calibrate() { format::publish(pool_.header().tick_ns, clock_.tick_ns()); }
+    void calibrate() { pool_.set(&format::Header::tick_ns, clock_.tick_ns()); }
 
     const Clock clock_;
     const uint64_t limit_;

@@ -1,13 +1,14 @@
 #include "shim/record/stacks/native.hpp"
 
-#include <fcntl.h>
 #define UNW_LOCAL_ONLY
 #include <libunwind.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+
+#include <cstring>
 
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
+#include "shim/record/stacks/unwinder.hpp"
+#include "tracer/base/safe_copy.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
@@ -50,41 +51,35 @@ void find_stepwise(const Module& libunwind) {
     find(stepwise.space, SYMBOL(unw_local_addr_space));
 }
 
-// libunwind tests whether an address is readable by writing it to a pipe that it keeps open. If the host closed those
-// descriptors and reused their numbers, it would read from and write to the host's files. So our copy gets a
-// pipe that exists only here.
-namespace pipeless {
-
-constexpr int descriptor = INT32_MAX;
-
-int pipe2(int* ends, int /*flags*/) {
-    ends[0] = ends[1] = descriptor;
-    return 0;
-}
-
-ssize_t read(int fd, void* buffer, size_t size) { return fd == descriptor ? 1 : ::read(fd, buffer, size); }
-
-// libunwind also frees its cache through this, when ThreadSanitizer has already let go of the thread.
-[[gnu::no_sanitize("thread")]] long syscall(long number, long a, long b, long c, long d, long e, long f) {
-    if (number != SYS_write || static_cast<int>(a) != descriptor) return ::syscall(number, a, b, c, d, e, f);
-    // The kernel reads a signal mask before it finds that the request makes no sense.
-    const bool readable = b >= 4096 && ::syscall(SYS_rt_sigprocmask, -1, b & ~7L, 0, 8) != 0 && errno != EFAULT;
-    errno = readable ? 0 : EFAULT;
-    return readable ? 1 : -1;
-}
-
-void install(const Module& libunwind) {
-    const auto imports = libunwind.imports([](const char* name) { return is_one_of(name, "pipe2 read syscall"); });
-    // Without all three this is a libunwind that works some other way.
-    if (imports.size() != 3) return;
-    for (const Import& import : imports) {
-        redirect(import, import.name[0] == 'p'   ? reinterpret_cast<void*>(pipe2)
-                         : import.name[0] == 'r' ? reinterpret_cast<void*>(read)
-                                                 : reinterpret_cast<void*>(syscall));
+/// Generated code has no unwind information, so libunwind takes its rbp for a frame pointer, and that may hold
+/// anything. libunwind checks such an address, but trusts a page for good once it has been readable. We let it read
+/// only the frames that are in progress. Where their extent is unknown, the kernel does the reading, which cannot
+/// fault.
+[[gnu::no_sanitize("address", "thread")]] int read_stack(unw_addr_space_t /*space*/, unw_word_t address,
+                                                         unw_word_t* value, int is_write, void* /*walk*/) {
+    void* place = reinterpret_cast<void*>(address);
+    // It writes only to its own copy of the registers.
+    if (is_write != 0) {
+        std::memcpy(place, value, sizeof *value);
+        return 0;
     }
+
+    const LiveFrames live = live_frames();
+    const auto holds_word = [&](const AddressRange& frames) {
+        return frames.contains(address) && frames.contains(address + sizeof *value - 1);
+    };
+    if (holds_word(live.own) || holds_word(live.spare)) {
+        std::memcpy(value, place, sizeof *value);
+        return 0;
+    }
+    const bool is_read = live.own.size == 0 && copy_without_faults({{value, place, sizeof *value}}) == 0;
+    return is_read ? 0 : -UNW_EINVAL;
 }
 
-}  // namespace pipeless
+void guard_reads(const Module& libunwind) {
+    const auto accessors_of = libunwind.find<decltype(&unw_get_accessors)>(SYMBOL(unw_get_accessors));
+    accessors_of(*stepwise.space)->access_mem = read_stack;
+}
 
 }  // namespace
 
@@ -101,8 +96,10 @@ std::string open_unwinder() {
     // The list's lock also keeps two threads from doing this together.
     with_modules([&](Modules modules) {
         if (backtrace != no_backtrace) return;
-        pipeless::install(*module_at(modules, function));
-        find_stepwise(*module_at(modules, function));
+        const Module& libunwind = *module_at(modules, function);
+        replace_unwinder_imports(libunwind);
+        find_stepwise(libunwind);
+        guard_reads(libunwind);
         backtrace = reinterpret_cast<Backtrace>(function);
     });
     return {};
