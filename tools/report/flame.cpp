@@ -70,7 +70,7 @@ std::vector<FlameNode> flame_graph(const State& state, const Breakdown& breakdow
         for (const PythonFrame& frame : stack.python | std::views::reverse) {
             if (frame.file.starts_with("<frozen ")) continue;
             node = tree.add(node, fmt::format("{} ({}:{})", frame.function, file_name(frame.file), frame.line), bytes,
-                            !is_installed_code(frame.file));
+                            is_users_code(frame.file));
         }
         // Under Python, native frames are mostly the interpreter's, and would bury the script's.
         if (!stack.python.empty()) continue;

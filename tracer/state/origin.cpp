@@ -8,6 +8,18 @@
 namespace cuguard {
 namespace {
 
+constexpr std::string_view framework_packages =
+    "torch functorch tensorflow tensorflow_core keras tf_keras jax jaxlib jax_plugins cupy cupyx cupy_backends";
+
+/// "torch" for ".../site-packages/torch/nn/init.py".
+std::optional<std::string_view> installed_package(std::string_view file) {
+    constexpr std::string_view mark = "-packages/";
+    const size_t found = file.rfind(mark);
+    if (found == file.npos) return std::nullopt;
+    const std::string_view rest = file.substr(found + mark.size());
+    return rest.substr(0, rest.find('/'));
+}
+
 bool is_system_module(std::string_view path) {
     const std::string_view name = file_name(path);
     const auto starts = [&](std::string_view prefix) { return name.starts_with(prefix); };
@@ -27,14 +39,15 @@ const Framework* framework_of(const State& state, const Stack& stack) {
     return nullptr;
 }
 
-bool is_installed_code(std::string_view file) {
-    return contains(file, "/site-packages/") || contains(file, "/dist-packages/") || contains(file, "/lib/python3") ||
-           contains(file, "/lib64/python3") || file.starts_with("<frozen ") ||
-           file_name(file).starts_with("__autograph_generated");
+bool is_users_code(std::string_view file) {
+    if (file.starts_with("<frozen ") || file_name(file).starts_with("__autograph_generated")) return false;
+    const std::optional<std::string_view> package = installed_package(file);
+    if (package) return !is_one_of(*package, framework_packages);
+    return !contains(file, "/lib/python3") && !contains(file, "/lib64/python3");
 }
 
 std::optional<PythonFrame> own_python_frame(const Stack& stack) {
-    const auto own = std::ranges::find_if_not(stack.python, is_installed_code, &PythonFrame::file);
+    const auto own = std::ranges::find_if(stack.python, is_users_code, &PythonFrame::file);
     if (own != stack.python.end()) return *own;
     if (stack.python.empty()) return std::nullopt;
     return stack.python.back();

@@ -14,9 +14,10 @@ using FrameNamer = std::function<std::string(const fact::Module& module, uint64_
 /// The framework nearest to the call, or null.
 const Framework* framework_of(const State& state, const Stack& stack);
 
-/// Whether a Python file is part of the interpreter or of an installed package.
-bool is_installed_code(std::string_view file);
-/// The innermost frame in the user's own Python code or, if all of it is installed, the outermost. Empty if none.
+/// Whether a Python file is the user's, as opposed to a framework's or the standard library's. A library that is built
+/// on a framework counts as the user's, wherever it is installed.
+bool is_users_code(std::string_view file);
+/// The innermost frame in the user's own Python code or, if there is none, the outermost. Empty if none.
 std::optional<PythonFrame> own_python_frame(const Stack& stack);
 
 /// "train.py:41", or "app+0x1a2b" where `namer` has nothing better. Empty if the stack tells nothing.
