@@ -24,13 +24,13 @@ def convolve():
 
 
 def run_script(guard, tmp_path, version, source, name="train.py", flags=""):
-    (tmp_path / "site-packages").mkdir(exist_ok=True)
-    (tmp_path / "site-packages/framework.py").write_text(PACKAGE)
+    # A site passes over an installed package only if it is a framework.
+    package = tmp_path / "site-packages/keras"
+    package.mkdir(parents=True, exist_ok=True)
+    (package / "framework.py").write_text(PACKAGE)
     (tmp_path / name).write_text(textwrap.dedent(source).lstrip())
     python = environment(f"python-{version}") / "bin/python"
-    return guard.run(
-        [python, "-B", "-X", "utf8", tmp_path / name, "--secret"], flags, PYTHONPATH=tmp_path / "site-packages"
-    )
+    return guard.run([python, "-B", "-X", "utf8", tmp_path / name, "--secret"], flags, PYTHONPATH=package)
 
 
 TRAIN = """

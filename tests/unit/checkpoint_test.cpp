@@ -70,7 +70,7 @@ TEST_CASE("a checkpoint keeps the facts, and a failure's evidence") {
     for (Note note : {to_note(fact::Process{.program = "python"}), to_note(fact::Device{.device = 1, .total = 99}),
                       to_note(fact::Intervention{"wait", "waited"}), to_note(fact::Told{"card-filled"}),
                       to_note(fact::BlindSpot{"libx.so"}), to_note(fact::Probe{.call = "cudnnCreate", .status = 4000}),
-                      to_note(fact::Holder{.pid = 7, .bytes = 5})}) {
+                      to_note(fact::Holder{.pid = 7, .bytes = 5}), to_note(fact::Cell{"1.py", 3})}) {
         note.thread = failed.place.thread;
         state.apply(note);
     }
@@ -79,6 +79,7 @@ TEST_CASE("a checkpoint keeps the facts, and a failure's evidence") {
     CHECK(again.devices.at(1).total == 99);
     CHECK(again.interventions.at("wait").first.text == "waited");
     CHECK(again.told.at("card-filled") == 1);
+    CHECK(again.cells.at("1.py") == 3);
     CHECK(again.blind_spots.at(0).library == "libx.so");
     CHECK(again.failures.list.at(0).evidence.holders.at(0).bytes == 5);
 }

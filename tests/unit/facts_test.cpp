@@ -27,6 +27,7 @@ TEST_CASE("every released topic and key keeps its spelling") {
     CHECK(survives<fact::Environment>("environment", {{"CUDA_VISIBLE_DEVICES", ""}, {"LD_LIBRARY_PATH", "/opt"}}));
     CHECK(survives<fact::Device>("device", ones("device total name capability compute_mode uuid")));
     CHECK(survives<fact::Module>("module", ones("path build_id id")));
+    CHECK(survives<fact::Cell>("cell", ones("file number")));
     CHECK(survives<fact::ContextEnded>("context-ended", ones("device")));
     CHECK(survives<fact::Load>("load", ones("library error depth stack")));
     CHECK(survives<fact::Intervention>("intervention", ones("kind text")));

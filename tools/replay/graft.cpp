@@ -18,6 +18,7 @@ void take_identity(State& state, const State& recorded, bool stopped) {
     process.about.rank = recorded.process.about.rank;
     state.stacks = recorded.stacks;
     state.modules = recorded.modules;
+    state.cells = recorded.cells;
     // Without stacks, a framework is known only from having been loaded.
     const auto probed =
         std::ranges::find_if(recorded.failures.list, [](const Failure& f) { return f.evidence.probe.has_value(); });

@@ -69,7 +69,7 @@ std::vector<FlameNode> flame_graph(const State& state, const Breakdown& breakdow
         size_t node = tree.add(0, share.part, bytes);
         for (const PythonFrame& frame : stack.python | std::views::reverse) {
             if (frame.file.starts_with("<frozen ")) continue;
-            node = tree.add(node, fmt::format("{} ({}:{})", frame.function, file_name(frame.file), frame.line), bytes,
+            node = tree.add(node, fmt::format("{} ({})", frame.function, describe(state, frame)), bytes,
                             is_users_code(frame.file));
         }
         // Under Python, native frames are mostly the interpreter's, and would bury the script's.

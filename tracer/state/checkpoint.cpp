@@ -74,6 +74,7 @@ void save_facts(Saver& saver, const State& state) {
     save_values(saver, Entry::note, to_note(state.process.about));
     save_values(saver, Entry::note, to_note(state.process.environment));
     for (const auto& [ordinal, device] : state.devices) save_values(saver, Entry::note, to_note(device));
+    for (const auto& [file, number] : state.cells) save_values(saver, Entry::note, to_note(fact::Cell{file, number}));
     for (const fact::BlindSpot& spot : state.blind_spots) save_values(saver, Entry::note, to_note(spot));
     for (const auto& [kind, done] : state.interventions) {
         save_values(saver, Entry::intervention, kind, done.first.text, done.count);

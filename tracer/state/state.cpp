@@ -40,6 +40,8 @@ void State::apply(const Note& note) {
         process.environment = *environment;
     } else if (const auto module = from_note<fact::Module>(note)) {
         modules[module->id] = *module;
+    } else if (const auto cell = from_note<fact::Cell>(note)) {
+        cells[cell->file] = cell->number;
     } else if (const auto device = from_note<fact::Device>(note)) {
         devices[device->device] = *device;
         ledger.gpu(device->device).total = device->total;

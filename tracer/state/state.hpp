@@ -64,6 +64,7 @@ public:
     Ticks last_time = 0;
     StackTree stacks;
     std::map<uint32_t, fact::Module> modules;
+    std::map<std::string, uint32_t, std::less<>> cells;  ///< a notebook's latest number for each cell's file
     std::map<int, fact::Device> devices;
     std::map<std::string, Intervention> interventions;
     std::map<std::string, uint64_t> told;  ///< how often the process has printed each cause

@@ -114,6 +114,19 @@ struct Module {
     }
 };
 
+/// A notebook's cell that a stack passes through. It is recorded again if the same text is run under a new number.
+struct Cell {
+    static constexpr std::string_view topic = "cell";
+
+    std::string file;     ///< the name that the kernel compiled it under
+    uint32_t number = 0;  ///< as in `In[3]`
+
+    static void fields(auto& self, auto& field) {
+        field("file", self.file);
+        field("number", self.number);
+    }
+};
+
 /// A GPU's primary context has gone, and all that was in it.
 struct ContextEnded {
     static constexpr std::string_view topic = "context-ended";
