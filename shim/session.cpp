@@ -186,6 +186,7 @@ bool listener::is_disabled() noexcept { return settings().disable; }
 
 void listener::prepare_for_calls() noexcept {
     static constinit std::atomic<bool> is_prepared = false;
+    if (!is_disabled() && settings().python_stacks) prepare_for_cells();
     if (is_prepared || is_disabled() || !settings().native_stacks) return;
     aside([] {
         std::string error = open_unwinder();

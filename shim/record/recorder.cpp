@@ -52,6 +52,7 @@ void Recorder::intervene(std::string_view kind, std::string_view text, LogLevel 
 void Recorder::expect_verdict() {
     recording.store.record_failure();
     recording.model.stay_close();
+    recording.cells.refresh(*this);
 }
 
 void Recorder::remember_if_first(const Call& call) {

@@ -3,6 +3,7 @@
 
 #include "shim/record/process_mark.hpp"
 #include "shim/record/recorder.hpp"
+#include "shim/record/stacks/cells.hpp"
 #include "shim/record/stacks/table.hpp"
 #include "tracer/base/log.hpp"
 #include "tracer/state/follower.hpp"
@@ -47,6 +48,7 @@ public:
     Store store;
     Follower model;
     StackTable stacks;
+    Cells cells;
     std::vector<Policy*> policies;
 
     std::atomic<const FirstCall*> first_call = nullptr;

@@ -1,5 +1,6 @@
 #include "shim/record/stacks/python.hpp"
 
+#include <cstring>
 #include <memory>
 
 #include "shim/interpose/loader.hpp"
@@ -90,14 +91,22 @@ struct Interpreter {
         }
     }
 
+    /// Where a string's characters end, or its header if they lie elsewhere.
+    Object end_of_text(Object string) const {
+        const auto state = field<uint8_t>(string, string_state);
+        const auto length = field<size_t>(string, object_length);
+        if ((state & 0x20) == 0) return string + layout->ascii_text;
+        if ((state & 0x40) != 0) return string + layout->ascii_text + length;
+        return string + layout->other_text + length * (state >> 2 & 7);
+    }
+
     /// Tells a code object from earlier ones at its address: a notebook frees and compiles them all day.
     uint64_t identity(Object code) const {
         if (layout->serial != 0) return field<uint32_t>(code, layout->serial);
         // Before 3.12 there is no serial number, so the ends of its file's name and of its line table stand in.
         const Object file = field(code, layout->file);
         const Object lines = field(code, layout->line_table);
-        const bool compact = (field<uint8_t>(file, string_state) & 0x20) != 0;
-        const Object file_end = file + layout->ascii_text + (compact ? field<size_t>(file, object_length) : 0);
+        const Object file_end = end_of_text(file);
         const auto size = field<size_t>(lines, object_length);
         return field<uint64_t>(file_end, -8) * 3 + field<uint64_t>(file_end, -16) * 5 +
                field<uint64_t>(lines + size, bytes_data - 8) * 7 +
@@ -229,6 +238,19 @@ std::vector<PythonFrame> python_stack(std::deque<std::string>& converted) {
                           static_cast<uint32_t>(std::max(python->line(frame, code), 0))});
     });
     return frames;
+}
+
+int python_minor_version() noexcept {
+    const Interpreter* python = known;
+    return python != nullptr && python->layout != nullptr ? python->layout->minor : 0;
+}
+
+std::string python_text(const char* copy) {
+    static_assert(layouts[0].other_text + longest_name * sizeof(char32_t) <= longest_python_string);
+    const Interpreter* python = known;
+    if (python == nullptr || python->layout == nullptr) return {};
+    std::deque<std::string> converted;
+    return std::string(python->text(copy, converted));
 }
 
 }  // namespace cuguard::shim

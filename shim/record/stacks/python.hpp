@@ -16,6 +16,14 @@ void digest_python_stack(uint64_t& digest) noexcept;
 /// Its texts last while the thread is in this call, and while `converted` does.
 std::vector<PythonFrame> python_stack(std::deque<std::string>& converted);
 
+// These two are for after a Python stack has been taken.
+
+/// 12 for Python 3.12.
+int python_minor_version() noexcept;
+/// The text of a string object, as python_stack would give it, from a copy of its first `longest_python_string` bytes.
+std::string python_text(const char* copy);
+constexpr size_t longest_python_string = 2200;
+
 inline void mix(uint64_t& digest, uint64_t value) { digest = (std::rotl(digest, 23) ^ value) * 0x9e3779b97f4a7c15; }
 
 }  // namespace cuguard::shim

@@ -96,6 +96,7 @@ void describe(std::span<void* const> addresses, bool with_python, DescribedStack
         if (!id) {
             DescribedStack described;
             describe(addresses, recorder.settings.python_stacks, described);
+            recorder.recording.cells.see(recorder, described.stack);
             id = table.add(digest, recorder.stacks.valid_at, described);
         }
         recorder.stacks.remember(digest, *id);
@@ -131,8 +132,10 @@ std::string current_origin(Recorder& recorder) {
     const std::span addresses(cache.addresses.data(), settings.native_stacks ? native_frames(cache.addresses) : 0);
     DescribedStack described;
     describe(addresses, settings.python_stacks, described);
+    recorder.recording.cells.see(recorder, described.stack);
 
     State state;
+    state.cells = recorder.recording.cells.numbers();
     for (const fact::Module& module : described.modules) state.modules.emplace(state.modules.size() + 1, module);
     return origin_of(state, described.stack);
 }
