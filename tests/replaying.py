@@ -14,7 +14,7 @@ class Replay:
         self.differences = self.json["differences"]
         self.unknowns = "\n".join(self.json["unknowns"])
         self.failures = [failure for failure in self.json["failures"] if not failure["recovered"]]
-        assert self.returncode == bool(self.failures)
+        assert self.returncode == bool(self.failures) == (self.json["answer"] != "passes")
 
     def __repr__(self):
         return json.dumps(self.json, indent=1)

@@ -124,7 +124,7 @@ Command add_replay(CLI::App& parent) {
     app->add_option("--player", options->player)->group("");
     app->footer(
         "Examples:\n  cuguard replay --example\n  cuguard replay --example --reserve 640M\n\n"
-        "Exits with 0 if no failure is left, 1 if one is, and 2 for unusable input.");
+        "Exits with 0 if no failure is left, 1 if one is or may be, and 2 for unusable input.");
     return {app, [options] { return replay(*options); }};
 }
 

@@ -89,3 +89,27 @@ def test_the_reserve_that_is_found_cures_the_program(guard, card):
     assert guard.run([DEMO], "--reserve 399M", card).returncode == 1
     guard.run([DEMO], f"--reserve {found.json['reserve_bytes']}B", card).ok()
     assert "--reserve 416M" in cuguard("replay", "--find-reserve", "--sim", "cudnn-first=900M", job.traces).stdout
+
+
+@pytest.mark.parametrize(
+    ("package", "flags", "why"),
+    [("cupy", "", "CuPy's pool"), (None, "", "one of a series"), ("cupy", "--stacks none", "one of a series")],
+)
+def test_granting_one_request_of_many_is_not_taken_for_a_cure(guard, package, flags, why):
+    job = guard.run([programs.run_out, package], flags)
+    assert guard.run([programs.run_out, package], card="6gb,size=8G").returncode == 1
+    assert Replay(job.traces).json["answer"] == "fails"
+
+    larger = Replay(job.traces, "--sim size=8G")
+    assert (larger.returncode, larger.json["answer"]) == (1, "unknown")
+    assert [(why in failure["why"], failure["replayable"]) for failure in larger.failures] == [(True, False)]
+    text = cuguard("replay", "--sim", "size=8G", job.traces).stdout
+    assert ("cannot know" in text, "is gone" in text) == (True, False)
+
+
+def test_no_reserve_is_advised_for_a_job_that_had_more_to_ask_for(guard):
+    job = guard.run([programs.run_out, "cupy", True])
+    found = Replay(job.traces, "--find-reserve")
+    assert (found.returncode, found.json["reserve_bytes"], found.json["least_reserve_bytes"]) == (1, None, 200 * MiB)
+    text = cuguard("replay", "--find-reserve", job.traces).stdout
+    assert ("need a reserve of 200 MiB" in text, "Use:" in text) == (True, False)

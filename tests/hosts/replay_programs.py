@@ -72,6 +72,17 @@ def share_of_total(percent):
     make_cudnn_handle()
 
 
+def run_out(package=None, beside_a_pool=False):
+    """Keeps blocks of 500 MiB until one is refused. With a package, they are that framework's."""
+    cuda = open_driver()
+    if beside_a_pool:
+        size = cuda.get("cuMemGetInfo_v2", None) - 300 * MiB
+        as_framework("tensorflow", "cuda.get('cuMemAlloc_v2', size)", cuda=cuda, size=size)
+    code = "while cuda.cuMemAlloc_v2(out(), 500 * MiB) == 0: pass"
+    as_framework(package or "engine", code, cuda=cuda)
+    sys.exit(1)
+
+
 def worker(mib, seconds=None):
     """Holds memory until its input closes or, with `seconds`, frees it after so long."""
     cuda = open_driver()

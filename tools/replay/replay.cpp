@@ -223,11 +223,15 @@ int conduct(const ReplayOptions& options) {
         choose_card(recording, options.card.value_or(""), setup, calibration);
     }
     if (options.find_reserve) result.reserve = result.unreplayed.empty() ? find_reserve(recording, setup) : Reserve{};
-    if (what_if) result.performance = perform_once(recording, setup);
+    if (what_if) {
+        const Performance baseline = std::exchange(result.performance, perform_once(recording, setup));
+        std::ranges::move(find_unproven_cures(recording, baseline, result.performance),
+                          std::back_inserter(result.unreplayed));
+    }
     result.card = setup.card;
     result.unknowns = unknowns_of(result, settings);
     options.json ? print_json(result) : print_text(result);
-    return result.failure_is_left() ? 1 : 0;
+    return result.answer() == Result::Answer::passes ? 0 : 1;
 }
 
 }  // namespace

@@ -19,6 +19,15 @@ const char* name_of(Difference::Kind kind) {
     return "answer";
 }
 
+const char* name_of(Result::Answer answer) {
+    switch (answer) {
+        case Result::Answer::passes: return "passes";
+        case Result::Answer::fails: return "fails";
+        case Result::Answer::unknown: break;
+    }
+    return "unknown";
+}
+
 std::string outcome_of(const Call& call) {
     return call.status == 0 ? "succeeded" : "failed with " + status_name(call.info().api, call.status);
 }
@@ -56,11 +65,18 @@ std::string conclusion(const Result& result) {
     const bool recorded = recorded_a_failure(result.recording);
     if (has_failure(result.performance))
         return recorded ? "A failure is left." : "The replay fails, where the recording did not.";
+    if (result.answer() == Result::Answer::unknown)
+        return "A replay cannot know whether the job would still run out of memory.";
     if (!result.unreplayed.empty()) return "A failure is left that cannot be replayed.";
     return recorded ? "The recorded failure is gone, and no other is left." : "No failure is left.";
 }
 
-std::vector<std::string> advice_on(const Reserve& reserve) {
+std::vector<std::string> advice_on(const Reserve& reserve, Result::Answer answer) {
+    if (answer == Result::Answer::unknown) {
+        if (reserve.least.value_or(0) == 0) return {"It cannot know whether a reserve would help, either."};
+        return {fmt::format("The recorded calls need a reserve of {}. It cannot know how much more the job needs.",
+                            format_size(*reserve.least))};
+    }
     if (!reserve.least) return {"No reserve gets the recorded calls through."};
     if (*reserve.least == 0) return {"The recorded calls need no reserve."};
     std::vector<std::string> lines{
@@ -108,27 +124,10 @@ bool has_failure(const Performance& performance) {
     });
 }
 
-bool Result::failure_is_left() const { return has_failure(performance) || !unreplayed.empty(); }
-
-std::vector<Unreplayed> find_unreplayed(const Recording& recording, const Performance& baseline) {
-    std::vector<Unreplayed> found;
-    const FrameNamer namer = make_namer();
-    for (size_t i = 0; i < recording.processes.size(); ++i) {
-        const State& state = recording.processes[i].trace.state;
-        const std::optional<Trace>& replayed = baseline.processes[i].trace;
-        const std::vector<Verdict> again = replayed ? diagnose(replayed->state) : std::vector<Verdict>{};
-        for (const Verdict& verdict : diagnose(state, namer)) {
-            if (verdict.recovered) continue;
-            if (!is_shortage(state, verdict)) {
-                found.push_back({i, verdict, "It did not come from a lack of GPU memory."});
-            } else if (std::ranges::count(again, verdict.call, &Verdict::call) == 0) {
-                found.push_back({i, verdict,
-                                 state.dropped_calls > 0 ? "It may be among the calls that --max-trace dropped."
-                                                         : "It does not come back on the rebuilt card."});
-            }
-        }
-    }
-    return found;
+Result::Answer Result::answer() const {
+    if (has_failure(performance)) return Answer::fails;
+    if (unreplayed.empty()) return Answer::passes;
+    return std::ranges::all_of(unreplayed, &Unreplayed::may_be_cured) ? Answer::unknown : Answer::fails;
 }
 
 void print_text(const Result& result) {
@@ -143,7 +142,7 @@ void print_text(const Result& result) {
     if (!result.unknowns.empty()) fmt::print("What the trace cannot tell:\n  {}\n", fmt::join(result.unknowns, "\n  "));
     if (result.keeps_traces) fmt::print("The replay's own traces: {}\n", printable(result.performance.traces));
     fmt::print("{}\n", conclusion(result));
-    if (result.reserve) fmt::print("{}\n", fmt::join(advice_on(*result.reserve), "\n"));
+    if (result.reserve) fmt::print("{}\n", fmt::join(advice_on(*result.reserve, result.answer()), "\n"));
 }
 
 void print_json(const Result& result) {
@@ -184,13 +183,15 @@ void print_json(const Result& result) {
         entry["why"] = failure.why;
         json["failures"].push_back(entry);
     }
+    json["answer"] = name_of(result.answer());
     json["card"] = result.card ? Json(sim::to_string(*result.card)) : Json();
     json["replayed_calls"] = calls;
     json["differences"] = differences;
     json["left_out"] = left_out;
     json["unknowns"] = result.unknowns;
     if (const auto& reserve = result.reserve) {
-        json["reserve_bytes"] = reserve->least ? Json(reserve->advised()) : Json();
+        const bool is_advised = reserve->least && result.answer() != Result::Answer::unknown;
+        json["reserve_bytes"] = is_advised ? Json(reserve->advised()) : Json();
         json["least_reserve_bytes"] = reserve->least ? Json(*reserve->least) : Json();
     }
     cuguard::print_json(json);

@@ -1,16 +1,9 @@
 // What a replay came to, as text or JSON.
 #pragma once
 
-#include "tools/replay/conductor.hpp"
+#include "tools/replay/unreplayed.hpp"
 
 namespace cuguard::replaying {
-
-/// A recorded failure that the replay has no say on.
-struct Unreplayed {
-    size_t process = 0;
-    Verdict verdict;
-    std::string why;
-};
 
 struct Reserve {
     std::optional<uint64_t> least;            ///< that gets the recorded calls through; empty if none does
@@ -29,14 +22,12 @@ struct Result {
     std::vector<std::string> unknowns;  ///< what the trace cannot tell, a sentence each
     bool keeps_traces = false;
 
-    bool failure_is_left() const;
+    enum class Answer : uint8_t { passes, fails, unknown };
+    Answer answer() const;
 };
 
 /// Whether a call failed for good in the performance.
 bool has_failure(const Performance& performance);
-
-/// The recorded failures that are not about memory, or that `baseline`, which changed nothing, did not bring back.
-std::vector<Unreplayed> find_unreplayed(const Recording& recording, const Performance& baseline);
 
 void print_text(const Result& result);
 void print_json(const Result& result);
