@@ -4,8 +4,8 @@ objects_in = $(call objects,$(filter %.cpp,$(call sources,$1)))
 
 # Each object is of one kind. `small` code runs once for a failure, and is loaded into every process with the shim.
 # `cold` code waits for other programs, or prints a page of text. All the rest is `hot`.
-OBJECTS_small := $(call objects_in,tracer/diagnosis tracer/host shim/explain shim/frameworks) \
-    $(call objects,tools/main.cpp shim/session.cpp shim/cuda/libraries.cpp) \
+OBJECTS_small := $(call objects_in,tracer/diagnosis tracer/host shim/explain) \
+    $(call objects,tools/main.cpp shim/session.cpp shim/cuda/libraries.cpp shim/frameworks/pytorch.cpp tracer/state/source.cpp) \
     $(call objects,$(patsubst %,shim/prevention/%.cpp,reclaim rescue switches variables wait))
 OBJECTS_cold := $(call objects_in,$(addprefix tools/,container doctor jupyter manual run))
 OBJECTS_hot := $(filter-out $(OBJECTS_small) $(OBJECTS_cold),$(call objects_in,shim tracer tools))

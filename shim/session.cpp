@@ -6,6 +6,7 @@
 
 #include "shim/explain/cudnn.hpp"
 #include "shim/explain/failures.hpp"
+#include "shim/frameworks/pool_hooks.hpp"
 #include "shim/heap.hpp"
 #include "shim/interpose/fork.hpp"
 #include "shim/interpose/listener.hpp"
@@ -46,17 +47,20 @@ private:
 
 /// It is never destroyed. After a fork the child leaves it untouched and begins one of its own.
 struct Session {
-    explicit Session(const Session* parent) : recording(settings(), parent != nullptr ? &parent->recording : nullptr) {
+    explicit Session(const Session* parent)
+        : recording(settings(), parent != nullptr ? &parent->recording : nullptr),
+          pools(recording.store, recording.settings.tensors) {
         const Settings& chosen = recording.settings;
         std::vector<Policy*> policies;
         if (chosen.retry.count() > 0) policies.push_back(new Rescue);
         if (chosen.reserve) policies.push_back(new Reserve);
         if (chosen.limit) policies.push_back(new Limit);
-        policies.insert(policies.end(), {&failures, &cudnn, &exits});
+        policies.insert(policies.end(), {&pools, &failures, &cudnn, &exits});
         recording.set_policies(std::move(policies));
     }
 
     Recording recording;
+    PoolWatch pools;
     FailureWatch failures;
     CudnnWatch cudnn;
     ExitWatch exits;
@@ -129,6 +133,7 @@ void on_process_exit(int status, void* /*argument*/) {
         with_room([&] { current->failures.explain_ending(*recorder, status); });
     }
     aside([&] {
+        current->pools.save();
         recording.store.secure(true);
         if (status != 0)
             keep_traces(recording.settings, recording.log, recording.directory(), std::to_string(recording.pid));
@@ -180,6 +185,11 @@ Recording& begin_recording() {
     return fresh->recording;
 }
 
+PoolWatch* current_pool_watch() noexcept {
+    Session* current = own_session();
+    return current != nullptr ? &current->pools : nullptr;
+}
+
 // What interposition tells of
 
 bool listener::is_disabled() noexcept { return settings().disable; }
@@ -194,6 +204,12 @@ void listener::prepare_for_calls() noexcept {
         unwinder_error = new std::string(std::move(error));
         if (const Session* current = own_session()) tell_unwinder_error(current->recording.log);
     });
+}
+
+void listener::on_arrival(uint64_t count) noexcept {
+    if (is_disabled() || settings().tensors == Tensors::off) return;
+    aside(
+        [&] { with_modules([&](Modules all) { hook_pools(all, all.last(std::min<uint64_t>(count, all.size()))); }); });
 }
 
 void listener::on_load(std::string_view library) {

@@ -65,7 +65,10 @@ void anchor_path(const char* name, const std::string& absolute) {
         // Python copies the environment as it starts, so this cannot wait for the first CUDA call.
         if (found->settings.growth) set_growth_switches();
         if (found->settings.fix) replace_unusable_jit_cache();
-        if (is_cuda_loaded()) listener::prepare_for_calls();
+        if (is_cuda_loaded()) {
+            listener::prepare_for_calls();
+            listener::on_arrival(UINT64_MAX);
+        }
     });
 }
 

@@ -25,7 +25,7 @@ bool is_refusal(const Call& call) { return call.info().effect == Effect::allocat
 std::vector<Call> failures_to_probe_late(const State& state) {
     std::vector<Call> calls;
     for (const Failure& failure : state.failures.list) {
-        const bool is_survivable = failure.kind == Failure::Kind::call && !failure.is_create();
+        const bool is_survivable = failure.returned_error() && !failure.is_create() && !failure.absorbed;
         if (is_survivable && !failure.recovered && calls.size() < most_late_probes) calls.push_back(failure.call);
     }
     return calls;
@@ -63,7 +63,8 @@ void FailureWatch::on_failed_create(Recorder& recorder, const Call& call) {
 void FailureWatch::on_survivable_failure(Recorder& recorder, const Call& call) {
     const auto now = steady_clock::now();
     std::unique_lock lock(mutex_);
-    Pace& pace = paces_[{call.id, call.status}];
+    // A pool's refusal is paced apart from the cudaMalloc whose form it has.
+    Pace& pace = paces_[{call.is(Call::in_pool) ? CallId::count : call.id, call.status}];
     if (now < pace.next) return;
     pace.next = now + pace.gap;
     pace.gap = std::min(2 * pace.gap, longest_probe_gap);

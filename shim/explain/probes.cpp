@@ -40,7 +40,9 @@ void record_holders(Recorder& recorder, const Call& call) {
 
 }  // namespace
 
-fact::Probe probe_of(const Call& call) { return {.call = call.info().name, .status = call.status}; }
+fact::Probe probe_of(const Call& call) {
+    return {.call = call.info().name, .status = call.status, .in_pool = call.is(Call::in_pool)};
+}
 
 void probe_refusal(Recorder& recorder, const Call& call) {
     begin_probe(recorder, probe_of(call));

@@ -14,7 +14,7 @@ constexpr int fatal_only = 3;
 
 CUGUARD_THREAD_LOCAL bool was_refused_once = false;
 
-const Framework& pytorch() { return *framework_of("/libtorch"); }
+const Framework& pytorch() { return framework_named("PyTorch"); }
 
 struct Interface {
     int32_t (*empty_strided)(int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t, void**) = nullptr;

@@ -8,6 +8,7 @@
 // A module without those start files is seen to when the thread next uses the loader.
 #include "shim/interpose/arrivals.hpp"
 
+#include "shim/interpose/listener.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/references.hpp"
 #include "shim/interpose/scope.hpp"
@@ -80,6 +81,8 @@ void receive_modules(LoadState state) noexcept {
         });
     }
     modules_received = added;
+    // At the process's start the settings cannot be read yet, so its first modules are left to our constructor.
+    if (state == LoadState::relocated && received > 0) listener::on_arrival(added - received);
 }
 
 extern "C" [[gnu::visibility("default")]] void __gmon_start__() noexcept {

@@ -16,6 +16,9 @@ bool is_disabled() noexcept;
 /// whatever a hook must not do.
 void prepare_for_calls() noexcept;
 
+/// The last `count` modules have been relocated, and this thread holds the loader's lock.
+void on_arrival(uint64_t count) noexcept;
+
 /// A GPU library did load, or did not.
 void on_load(std::string_view library);
 void on_failed_load(std::string_view library, std::string_view error);

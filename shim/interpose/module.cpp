@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "shim/interpose/arch/relocations.hpp"
 #include "shim/interpose/fork.hpp"
 #include "tracer/base/system.hpp"
 
@@ -168,7 +169,8 @@ std::vector<Import> Module::imports(bool (*wanted)(const char*)) const {
             if (symbol == 0 || !wanted(strings_ + symbols_[symbol].st_name)) continue;
             found.push_back({strings_ + symbols_[symbol].st_name, needed_version(symbol),
                              reinterpret_cast<void**>(bias_ + relocation.r_offset),
-                             ELF64_ST_BIND(symbols_[symbol].st_info) == STB_WEAK});
+                             ELF64_ST_BIND(symbols_[symbol].st_info) == STB_WEAK,
+                             ELF64_R_TYPE(relocation.r_info) == absolute_relocation});
         }
     }
     return found;

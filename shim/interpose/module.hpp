@@ -20,6 +20,7 @@ struct Import {
     const char* version;  ///< null if any will do
     void** slot;          ///< where the loader puts its address
     bool is_weak;
+    bool is_data;  ///< the slot is in a table or a variable, and not one that the module's calls go through
 };
 
 class Module {

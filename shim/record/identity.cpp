@@ -58,6 +58,7 @@ fact::Process describe_process(const Settings& settings) {
         if (rank && !process.rank) process.rank = rank;
     }
     if (const char* card = environment_value(internal_variable::card)) process.simulated = card;
+    process.tensors = split(tensors_choices, " ")[static_cast<size_t>(settings.tensors)];
     if (settings.reserve) process.reserve = describe(*settings.reserve);
     if (settings.limit) process.limit = describe(*settings.limit);
     if (settings.retry.count() > 0) process.retry_ms = settings.retry.count();

@@ -19,6 +19,7 @@ bool starts_something(const CallInfo& row) {
 
 /// Any call into the runtime may be the first, which loads the driver. If that went wrong, there is no context.
 bool may_have_loaded_libraries(const Recorder& recorder, const Call& call) {
+    if (call.is(Call::in_pool)) return false;
     return starts_something(call.info()) || (call.status != 0 && recorder.lane.place().context == 0);
 }
 
@@ -62,9 +63,21 @@ void name_failing_device(Recorder& recorder, Call& call) {
     call.place.device = recorder.failed_device;
 }
 
+/// A pool knows its GPU, which need not be the thread's current one.
+void complete_pool_refusal(Recorder& recorder, Call& call) {
+    const int device = call.place.device;
+    locate(recorder, call);
+    if (call.place.device == device) {
+        measure_after(call);
+    } else {
+        call.place = {call.place.thread, device, Ledger::unknown_context};
+    }
+}
+
 /// Fills in when and where the call ended, and how full the card then was.
 void complete(Recorder& recorder, Call& call) {
     call.end = recorder.clock.now();
+    if (call.is(Call::in_pool)) return complete_pool_refusal(recorder, call);
     // A call that ends a context belongs to that context.
     if (!ends_context(call.info())) recorder.locate();
     call.place = recorder.lane.place();

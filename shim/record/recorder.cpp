@@ -20,7 +20,9 @@ Recorder::Recorder(Recording& owner, uint32_t lane_id)
 Follower& Recorder::model() const { return recording.model; }
 const Log& Recorder::log() const { return recording.log; }
 
-void Recorder::allow_quick_path() const { this_thread.quick = &recording.mark.quick_calls(); }
+void Recorder::allow_quick_path() const {
+    if (this_thread.serving.allocator == nullptr) this_thread.quick = &recording.mark.quick_calls();
+}
 
 void Recorder::relocate(const Driver* cuda, uint64_t context) noexcept {
     quietly([&] {

@@ -3,6 +3,7 @@
 
 #include "shim/interpose/own_work.hpp"
 #include "tracer/calls/table.hpp"
+#include "tracer/trace/pools.hpp"
 
 namespace cuguard::shim {
 
@@ -31,6 +32,12 @@ struct Thread {
     const uint8_t* quick = &nothing_is_quick;
     Nesting nesting;
     const void* outermost_frame = nullptr;
+
+    /// The pool whose request the thread is serving, if its CUDA calls are to be put down to that.
+    struct Serving {
+        const void* allocator = nullptr;
+        PoolKind kind{};
+    } serving;
 
     /// Sends its calls down the slow path, until the outermost has ended.
     void leave_quick_path() { quick = &nothing_is_quick; }

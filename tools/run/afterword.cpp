@@ -33,7 +33,8 @@ const Failure* unprobed_failure(const Trace& trace) {
     if (!is_whole || !process.ended() || process.succeeded() || process.header.version != format::version)
         return nullptr;
     for (const Failure& failure : trace.state.failures.list) {
-        const bool is_open = failure.kind == Failure::Kind::call && !failure.recovered && !failure.evidence.nvml;
+        const bool is_open =
+            failure.returned_error() && !failure.recovered && !failure.absorbed && !failure.evidence.nvml;
         const bool is_on_known_gpu = trace.state.devices.contains(failure.call.device());
         if (is_open && is_on_known_gpu && is_recent(process, failure.call)) return &failure;
     }
@@ -47,8 +48,10 @@ std::vector<Note> probe_holders(const State& state, const Call& call) {
         return holder.pid == static_cast<pid_t>(state.process.header.pid);
     });
 
-    std::vector<Note> notes{to_note(fact::Probe{.call = call.info().name, .status = call.status, .late = true}),
-                            to_note(occupancy.card)};
+    std::vector<Note> notes{
+        to_note(fact::Probe{
+            .call = call.info().name, .status = call.status, .in_pool = call.is(Call::in_pool), .late = true}),
+        to_note(occupancy.card)};
     for (const fact::Holder& holder : occupancy.holders) notes.push_back(to_note(holder));
     return notes;
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <type_traits>
 
 namespace cuguard {
 
@@ -12,5 +13,15 @@ struct Scatter {
         return static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64);
     }
 };
+
+/// Erases an entry of a robin_map, without the search for the next one that erase(iterator) makes.
+void erase_at(auto& table, const auto& entry) {
+    if constexpr (requires { table.erase_fast(entry); }) {
+        table.erase_fast(entry);
+    } else {
+        // Debian 12's is older.
+        table.erase(typename std::remove_reference_t<decltype(table)>::key_type(entry->first));
+    }
+}
 
 }  // namespace cuguard

@@ -82,6 +82,12 @@ constexpr Setting table[] = {
          s.native_stacks = (choice & 1) != 0;
          s.python_stacks = (choice & 2) != 0;
      }},
+    {"CUGUARD_TENSORS", "--tensors", "WHAT", "summary",
+     "What is kept of the tensors inside a framework's pool: off, summary or all",
+     [](Settings& s, Text text) {
+         s.tensors =
+             static_cast<Tensors>(parse_choice(is_word(text, "none no false 0") ? "off" : text, tensors_choices));
+     }},
     {"CUGUARD_LOG", "--log", "LEVEL", "warn",
      "off, warn (diagnoses), info (interventions, contexts, handles) or trace (each call)",
      [](Settings& s, Text text) {

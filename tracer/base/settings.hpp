@@ -11,6 +11,9 @@ namespace cuguard {
 
 enum class LogLevel : uint8_t { off, warn, info, trace };
 
+enum class Tensors : uint8_t { off, summary, all };
+constexpr std::string_view tensors_choices = "off summary all";
+
 /// A header, a checkpoint and a few chunks.
 constexpr uint64_t smallest_trace = 64 * KiB;
 
@@ -26,6 +29,7 @@ struct Settings {
     uint64_t max_trace = 256 * MiB;
     bool native_stacks = true;
     bool python_stacks = true;
+    Tensors tensors = Tensors::summary;
     LogLevel log = LogLevel::warn;
     std::string log_file;  ///< empty for stderr
 };

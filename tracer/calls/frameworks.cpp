@@ -43,6 +43,8 @@ bool Framework::honours(std::string_view value) const { return grows_with(value)
 
 std::span<const Framework> frameworks() { return table; }
 
+const Framework& framework_named(std::string_view name) { return *std::ranges::find(table, name, &Framework::name); }
+
 const Framework* framework_of(std::string_view module_path) {
     for (const Framework& framework : table) {
         const auto in_path = [&](std::string_view part) { return contains(module_path, part); };

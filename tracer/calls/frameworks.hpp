@@ -32,6 +32,9 @@ struct Framework {
 
 std::span<const Framework> frameworks();
 
+/// There must be one of that name.
+const Framework& framework_named(std::string_view name);
+
 /// The framework that a library belongs to, or null.
 const Framework* framework_of(std::string_view module_path);
 

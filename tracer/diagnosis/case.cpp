@@ -38,6 +38,11 @@ const fact::Device& Case::device() const {
     return found->second;
 }
 
+const PoolAtFailure* Case::refusing_pool() const {
+    const auto found = std::ranges::find_if(failure.pools, &PoolAtFailure::refused);
+    return found != failure.pools.end() ? &*found : nullptr;
+}
+
 /// A library hides CUDA's status behind one of its own, so the best witness that is left is asked.
 Case::CudaError Case::deepest_error() const {
     if (!returned_error()) return {};
@@ -79,6 +84,7 @@ std::string Case::at(uint32_t stack) const {
 
 std::string_view Case::asker() const {
     if (call().info().is_library()) return display_name(api());
+    if (const PoolAtFailure* then = refusing_pool()) return name_of(then->pool.kind);
     if (is_allocation()) return "the program";
     return "a new context";
 }

@@ -37,12 +37,17 @@ struct Case {
     const Call& call() const { return failure.call; }
     bool is_load() const { return failure.kind == Failure::Kind::load; }
     Api api() const { return call().info().api; }
-    bool returned_error() const { return failure.kind == Failure::Kind::call; }
+    bool returned_error() const { return failure.returned_error(); }
     bool is_allocation() const { return call().info().effect == Effect::allocate; }
     bool has_context() const { return call().place.context != 0; }
     bool has_status(Api of, std::initializer_list<int> codes) const {
         return returned_error() && api() == of && std::ranges::count(codes, call().status) > 0;
     }
+
+    /// The pool whose refusal this is, or null.
+    const PoolAtFailure* refusing_pool() const;
+    /// --fix makes room for handles, and for nothing else. It leaves NCCL's alone, whose creates are collective.
+    bool fix_is_worth_trying() const { return failure.is_create() && api() != Api::nccl && !state.process.about.fix; }
 
     // The evidence. A fact that was not gathered is blank.
     const Evidence& evidence() const { return failure.evidence; }
@@ -117,6 +122,12 @@ Conclusion handle_leak(const Case&);
 Conclusion pool_preallocation(const Case&);
 Conclusion other_process(const Case&);
 Conclusion card_filled(const Case&);
+
+// pool_rules.cpp
+Conclusion tensor_leak(const Case&);
+Conclusion fragmentation(const Case&);
+Conclusion pool_capped(const Case&);
+Conclusion idle_cache(const Case&);
 
 // unknown_rule.cpp
 Finding unknown_cause(const Case&);

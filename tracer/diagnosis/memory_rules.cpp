@@ -3,7 +3,9 @@
 #include "tracer/base/sizes.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/diagnosis/shortage.hpp"
+#include "tracer/diagnosis/tensor_lines.hpp"
 #include "tracer/diagnosis/thresholds.hpp"
+#include "tracer/state/statement.hpp"
 
 namespace cuguard {
 namespace {
@@ -27,8 +29,15 @@ const Framework* framework_at(const Case& problem, uint32_t site) {
 
 bool fix_is_on(const Case& problem) { return problem.state.process.about.fix; }
 
-/// --fix makes room for handles, and for nothing else.
-bool fix_is_worth_trying(const Case& problem) { return problem.failure.is_create() && !fix_is_on(problem); }
+/// The framework's pool as it stood at the failure, or null if that was not seen. With no framework, the largest.
+const PoolAtFailure* pool_of(const Case& problem, const Framework* framework) {
+    const PoolAtFailure* largest = nullptr;
+    for (const PoolAtFailure& then : problem.failure.pools) {
+        if (framework != nullptr && name_of(then.pool.kind) != framework->name) continue;
+        if (largest == nullptr || then.pool.reserved > largest->pool.reserved) largest = &then;
+    }
+    return largest;
+}
 
 /// The holdings that pass `wanted`, largest first.
 std::vector<Holding> largest(const Case& problem, bool (*wanted)(const Site&)) {
@@ -149,6 +158,42 @@ const Framework* framework_with_cache(const Case& problem, const std::vector<Hol
     return framework;
 }
 
+/// The pool that holds most of this process's memory, if there is one and it was seen.
+const PoolAtFailure* dominant_pool(const Case& problem, const Shortage& card) {
+    const PoolAtFailure* then = problem.refusing_pool();
+    if (then == nullptr || then->pool.reserved <= threshold::dominant_share.of(card.ours))
+        then = pool_of(problem, nullptr);
+    if (then == nullptr || then->pool.reserved <= threshold::dominant_share.of(card.ours)) return nullptr;
+    return then;
+}
+
+/// What a statement lets go of between its steps, such as activations, depends on the batch. Weights and the like do
+/// not. In the very first step the two cannot be told apart, except that activations are made inside a model.
+bool is_mostly_one_steps_own(const Case& problem, const PoolAtFailure& then, const Shortage& card) {
+    uint64_t own = then.refused ? card.request : 0;
+    for (const TensorSite& site : then.pool.sites) {
+        const Trend& trend = then.pool.statements[site.statement].trend;
+        const bool is_let_go =
+            trend.steps > 1 && trend.top.bytes < then.pool.statements[site.statement].held_lately / 2;
+        if (is_let_go || tensor_origin_of(problem.state.stack(site.stack)).layer_frame) {
+            own = saturating::add(own, site.live.bytes);
+        }
+    }
+    return own >= threshold::filling_share.of(then.pool.allocated);
+}
+
+Finding filled_with_tensors(const Case& problem, const PoolAtFailure& then, const Shortage& card) {
+    Finding finding{.likely = !card.proven};
+    finding.saw("{}", describe_pool(then.pool, card));
+    say_lines(problem, then.pool, finding);
+    if (!then.refused) finding.saw("{}", card.summary(problem));
+
+    const bool has_python_frames = own_python_frame(problem.state.stack(problem.call().stack)).has_value();
+    const bool is_graph = then.pool.kind != PoolKind::pytorch && !has_python_frames;
+    if (is_graph || is_mostly_one_steps_own(problem, then, card)) return finding.advise("use a smaller batch or model");
+    return finding.advise("keep less on the GPU at those lines, or use a smaller model or a lower precision");
+}
+
 }  // namespace
 
 Conclusion handle_leak(const Case& problem) {
@@ -179,6 +224,11 @@ Conclusion pool_preallocation(const Case& problem) {
     if (!card.is_short || pool.bytes == 0) return {};
     const Framework* framework = framework_at(problem, pool.site);
     if (!is_preallocated(problem, card, pool, framework)) return {};
+    // A pool is not in its own way, and PyTorch's blocks are only as large as its tensors have been.
+    const PoolAtFailure* inside = pool_of(problem, framework);
+    if (inside != nullptr && inside->pool.reserved >= pool.bytes) {
+        if (inside->refused || inside->pool.kind == PoolKind::pytorch) return {};
+    }
 
     const std::string_view taker = framework != nullptr ? framework->name : "This process";
     const std::string_view shape = pool.object != 0 ? "one allocation" : "one run of chunks";
@@ -188,7 +238,7 @@ Conclusion pool_preallocation(const Case& problem) {
     finding.saw("{}", card.summary(problem));
 
     if (framework != nullptr && framework->preallocates()) return advise_growth(problem, *framework, finding);
-    if (fix_is_worth_trying(problem))
+    if (problem.fix_is_worth_trying())
         return finding.advise("rerun with `cuguard run --fix`, or make that allocation smaller");
     return finding.advise("make that allocation smaller");
 }
@@ -217,6 +267,7 @@ Conclusion other_process(const Case& problem) {
 Conclusion card_filled(const Case& problem) {
     const Shortage card(problem);
     if (!card.is_short || card.ours == 0) return {};
+    if (const PoolAtFailure* then = dominant_pool(problem, card)) return filled_with_tensors(problem, *then, card);
     // What neither this process nor another is known to hold explains nothing.
     if (saturating::add(card.ours, card.request) < threshold::filling_share.of(card.total)) return {};
 
@@ -234,7 +285,7 @@ Conclusion card_filled(const Case& problem) {
         finding.saw("Much of it may be idle blocks in {}'s cache.", framework->name);
         alternative = fmt::format(", or call {} first", framework->empty_cache_hint);
     }
-    if (fix_is_worth_trying(problem)) finding.advise("rerun with `cuguard run --fix`{}", alternative);
+    if (problem.fix_is_worth_trying()) finding.advise("rerun with `cuguard run --fix`{}", alternative);
     return finding.advise("use a smaller batch or model");
 }
 

@@ -61,6 +61,8 @@ Answer judge_unknown_need(uint64_t request, uint64_t free, uint64_t total, bool 
 }
 
 Answer judge(const Case& problem, const Shortage& card) {
+    // A pool may have no room although the card has.
+    if (problem.failure.kind == Failure::Kind::pool) return Answer::proven;
     if (!card.free) return judge_without_figures(problem);
     if (problem.is_allocation() && problem.has_context()) return judge_allocation(card.request, *card.free);
     return judge_unknown_need(card.request, *card.free, card.total, was_refused_inside(problem.failure));
@@ -88,6 +90,11 @@ void Shortage::read_card(const Case& problem) {
 
     // The driver's reading is from the very moment, so it is preferred.
     const Memory& reading = problem.call().memory;
+    const Gpu& gpu = problem.failure.gpu;
+    // A pool's thread may have no context to ask with. Then the last reading, and what was allocated since, must do.
+    if (!free && problem.failure.kind == Failure::Kind::pool && gpu.remainder != 0) {
+        free = subtract(total, add(gpu.live_bytes, gpu.hidden_handle_bytes, gpu.remainder));
+    }
     if (reading.total == 0) return;
     total = reading.total;
     if (reading.free_after != Memory::unknown) free = reading.free_after;

@@ -84,6 +84,43 @@ constexpr Fraction worth_mentioning{1, 20};
 /// no more than this. A judgement.
 constexpr uint64_t most_drift = 16 * MiB;
 
+// ---- Inside a pool
+
+/// How often what a statement holds must have risen, to be named as the cause of a shortage, and to be pointed out
+/// where nothing has failed. Judgements: a card may hold only four or five kept models, while a warm-up has a few rises
+/// too.
+constexpr uint64_t rises_of_leak = 3;
+constexpr uint64_t rises_of_growth = 10;
+/// Rises are alike if none is more than this much of their sum. A doubling's last is always more than half.
+constexpr Fraction largest_rise_share{1, 2};
+/// A climb is a new thing only if it has this many more rises than any that was given back. A judgement.
+constexpr Fraction longer_climb{1, 2};
+
+/// A leak that is less than this much of a pool's tensors, or of other processes' memory, is not what filled the card.
+/// A judgement, set low because a job is often sized to nearly fill it.
+constexpr Fraction leak_share{1, 20};
+/// Where nothing has failed, growth is pointed out from this much, and from this much of the peak. Judgements: a list
+/// of scalar losses should not be.
+constexpr uint64_t least_growth = 8 * MiB;
+constexpr Fraction least_growth_share{1, 100};
+
+/// A full pool always has some small pieces idle. They are the cause from this much of it. A judgement.
+constexpr Fraction fragmented_share{1, 10};
+
+/// A pool has got past a refusal once it has granted this much of what it then held. A judgement: a training step
+/// takes more, and the clean-up after an error less.
+constexpr Fraction recovery_share{1, 2};
+
+/// What TensorFlow leaves outside its pool, by the card's compute capability (gpu_device.cc, 2.14), and the share of
+/// the free memory that older releases leave.
+constexpr uint64_t tensorflow_margin(int capability) {
+    if (capability < 70) return 500 * MiB;
+    if (capability < 80) return 1050 * MiB;
+    if (capability < 90) return 1536 * MiB;
+    return 1800 * MiB;
+}
+constexpr Fraction older_tensorflow_margin{6, 100};
+
 // ---- Other processes
 
 /// Others who hold less than this are a desktop, which is not going to leave. A judgement.

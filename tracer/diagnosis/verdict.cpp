@@ -41,6 +41,10 @@ constexpr Rule rules[] = {
     {"host-memory", host_memory},
     {"jit-cache", jit_cache},
     {"handle-leak", handle_leak, true},
+    {"tensor-leak", tensor_leak, true},
+    {"idle-cache", idle_cache, true},
+    {"fragmentation", fragmentation},
+    {"pool-capped", pool_capped},
     {"pool-preallocation", pool_preallocation, true},
     {"other-process", other_process, true},
     {"card-filled", card_filled, true},
@@ -77,7 +81,7 @@ std::string whereabouts(const Process& process, int device) {
 /// Fills in the call, its status and its GPU, and the headline that is made of them.
 void name_failure(const Case& problem, Verdict& verdict) {
     const Call& call = problem.call();
-    verdict.call = call.info().name;
+    verdict.call = call.name();
     verdict.status = status_name(problem.api(), call.status);
     if (call.place.device != no_device || call.info().has(Role::device)) verdict.device = call.device();
 
@@ -92,8 +96,14 @@ void name_failure(const Case& problem, Verdict& verdict) {
     } else if (problem.failure.kind == Kind::suspect) {
         outcome = "succeeded, but its handle was of no use";
     }
+    std::string subject = verdict.call;
+    if (problem.failure.kind == Kind::pool) {
+        subject = problem.refusing_pool() != nullptr ? problem.asker() : "A pool";
+        outcome = "found no room for " + format_size(call.bytes());
+        verdict.status = "no room";
+    }
     verdict.headline =
-        printable(fmt::format("{} {} ({})", verdict.call, outcome, whereabouts(problem.state.process, verdict.device)));
+        printable(fmt::format("{} {} ({})", subject, outcome, whereabouts(problem.state.process, verdict.device)));
 }
 
 /// Adds the line of Python that made the call, unless the rule has named it.
@@ -102,7 +112,7 @@ void mention_python_line(const Case& problem, Finding& finding) {
     if (!own_python_frame(problem.state.stack(stack))) return;
     const std::string ending = fmt::format(" at {}.", problem.origin(stack));
     if (std::ranges::any_of(finding.evidence, [&](const std::string& line) { return contains(line, ending); })) return;
-    finding.saw("The call was made{}", ending);
+    finding.saw("The {} was made{}", problem.failure.kind == Kind::pool ? "request" : "call", ending);
 }
 
 Verdict judge(const Case& problem, size_t index) {
@@ -123,7 +133,7 @@ Verdict judge(const Case& problem, size_t index) {
     if (rule != nullptr) {
         verdict.cause = rule->cause;
         // Programs shrug off failed allocations, starts and loads, so it is never certain that one ended the job.
-        verdict.likely = finding.likely || !problem.failure.is_create();
+        verdict.likely = finding.likely || !(problem.failure.is_create() || problem.failure.kind == Kind::pool);
     }
     mention_python_line(problem, finding);
     std::ranges::transform(finding.evidence, std::back_inserter(verdict.evidence), printable);
@@ -142,7 +152,7 @@ Prospect prospect_of(const Shortage& card) {
 
 /// A load is listed only if it stands alone: not made inside a call, and not the cause of a call's failure.
 bool is_listed(const State& state, const Failure& failure) {
-    if (failure.count == 0) return false;
+    if (failure.count == 0 || failure.absorbed) return false;
     if (failure.kind == Kind::suspect) return !state.process.succeeded() && !failure.recovered;
     // A first attempt is recorded one level down. One made inside another call that failed too is that call's story.
     if (failure.call.is(Call::retried) && failure.call.depth > 1) return failure.recovered;

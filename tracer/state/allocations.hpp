@@ -67,11 +67,7 @@ public:
         give_to_snapshot(object, entry.value());
         if (!change(entry.value())) return true;
         --size_;
-#ifdef TSL_RH_VERSION_MAJOR
-        shard.erase_fast(entry);
-#else  // Debian 12 has a robin-map from before both
-        shard.erase(object);
-#endif
+        erase_at(shard, entry);
         return true;
     }
 

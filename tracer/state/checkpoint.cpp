@@ -22,6 +22,7 @@ enum class Entry : uint8_t {
     creates = 14,
     failure = 15,
     thread = 16,
+    latest_pool = 17,
 };
 
 // Lists that serve both for saving and for loading.
@@ -55,6 +56,7 @@ void failure_members(auto& io, auto& failure, auto& evidence) {
        failure.recovered, failure.open_captures, failure.probed_at, evidence);
     io.structure([&](auto& inner) { gpu_members(inner, failure.gpu); });
     io.list(failure.holdings, [](auto& inner, auto& held) { inner(held.site, held.tally.bytes, held.tally.count); });
+    io(failure.absorbed, failure.pools);
 }
 
 void thread_members(auto& io, auto& thread) { io(thread.inner, thread.last, thread.probed); }
@@ -121,6 +123,7 @@ void save_failures(Saver& saver, const Failures& failures) {
         const std::vector<Note> evidence = failure.evidence.notes();
         save_entry(saver, Entry::failure, [&](Saver& io) { failure_members(io, failure, evidence); });
     }
+    for (const auto& latest : failures.latest_pools) save_values(saver, Entry::latest_pool, latest);
     for (const auto& thread : failures.threads) {
         save_entry(saver, Entry::thread, [&](Saver& io) {
             io(thread.first);
@@ -188,6 +191,7 @@ void load_entry(Entry kind, Loader& io, State& state) {
             return io(ledger.allocated_inside[thread], ledger.open_creates[thread]);
         }
         case Entry::failure: return load_failure(io, state.failures);
+        case Entry::latest_pool: return io(state.failures.latest_pools[io.take<uint32_t>()]);
         case Entry::thread: return thread_members(io, state.failures.threads[io.take<uint32_t>()]);
     }
     // Any other kind is a later release's, and is skipped.

@@ -66,6 +66,12 @@ void Failures::describe(Failure& failure, const Call& call, const Ledger& ledger
     const Call& inner = threads[call.place.thread].inner;
     failure.inner = inner.end >= call.start ? inner : Call{};
     failure.open_captures = static_cast<uint32_t>(ledger.open_captures.size());
+    failure.pools.clear();
+    for (const auto& [id, latest] : latest_pools) {
+        if (latest.pool.device != call.device() || latest.valid_until < call.end) continue;
+        failure.pools.push_back(latest);
+        failure.pools.back().refused &= call.is(Call::in_pool);
+    }
 }
 
 void Failures::forget_old_threads() {
@@ -103,10 +109,11 @@ void Failures::add_inner(const Call& call) {
 }
 
 void Failures::add(const Call& call, const Ledger& ledger) {
-    Failure* failure = find(Kind::call, call.id, call.status);
+    const Kind kind = call.is(Call::in_pool) ? Kind::pool : Kind::call;
+    Failure* failure = find(kind, call.id, call.status);
     if (failure == nullptr) {
         if (list.size() >= most_kinds) return;
-        failure = &list.emplace_back(Failure{.kind = Kind::call, .first = call, .recovered = true});
+        failure = &list.emplace_back(Failure{.kind = kind, .first = call, .recovered = true});
     }
     const Call previous = std::exchange(threads[call.place.thread].last, call);
     const bool same_failure = previous.is(Call::retried) && previous.id == call.id && previous.end >= call.start;
@@ -114,7 +121,30 @@ void Failures::add(const Call& call, const Ledger& ledger) {
     if (failure->recovered || call.info().effect != Effect::create) describe(*failure, call, ledger);
     if (!same_failure || failure->count == 0) ++failure->count;
     failure->recovered = false;
-    awaiting_recovery_ |= !failure->is_create();
+    failure->absorbed = false;
+    if (kind == Kind::pool) {
+        absorb_cause(*failure, previous);
+    } else {
+        awaiting_recovery_ |= !failure->is_create();
+    }
+}
+
+/// A pool mostly asks CUDA for more before it refuses. `previous` is the last failure on its thread.
+void Failures::absorb_cause(Failure& refusal, const Call& previous) {
+    const bool is_cuda_refusal =
+        previous.status != 0 && previous.info().effect == Effect::allocate && !previous.is(Call::in_pool);
+    if (!is_cuda_refusal || previous.end < refusal.call.start) return;
+    // The runtime's call says less than the driver's inside it, unless it was --limit that refused.
+    if (refusal.inner.status == 0 || previous.is(Call::refused)) refusal.inner = previous;
+    if (Failure* cause = find(Kind::call, previous.id, previous.status)) cause->absorbed = true;
+}
+
+void Failures::apply(const PoolSample& sample) {
+    if (!sample.has_recovered) return;
+    for (Failure& failure : list) {
+        const auto is_this_pools = [&](const PoolAtFailure& then) { return then.refused && then.pool.id == sample.id; };
+        failure.recovered |= std::ranges::any_of(failure.pools, is_this_pools);
+    }
 }
 
 void Failures::recover(const Call& success) {
@@ -125,7 +155,7 @@ void Failures::recover(const Call& success) {
         if (failure.is_create()) {
             // Another handle from a cuDNN that does not support the card is no better than the first.
             failure.recovered |= same_call && !or_blank(failure.evidence.probe).unsupported;
-        } else {
+        } else if (failure.kind != Kind::pool) {
             failure.recovered |= gpu_works || (same_call && effect != Effect::allocate);
         }
     }
@@ -192,7 +222,7 @@ void Failures::begin_probe(const fact::Probe& probe, const Note& note, const Led
     if (!id) {
         failure = find_load(probe.library);
     } else if (status != 0) {
-        failure = find(Kind::call, *id, status);
+        failure = find(probe.in_pool ? Kind::pool : Kind::call, *id, status);
     } else if (just_happened) {
         failure = suspect(thread.last);
     }
@@ -213,8 +243,10 @@ Failure Failures::unfinished(const Call& started, const Ledger& ledger) {
 }
 
 void Failures::finish_loading(const Ledger& ledger) {
+    for (const auto& [id, latest] : latest_pools) check(latest.pool);
     for (const Failure& failure : list) {
         awaiting_recovery_ |= !failure.recovered && !failure.is_create();
+        for (const PoolAtFailure& then : failure.pools) check(then.pool);
         const auto stray = [&](const Holding& holding) { return holding.site >= ledger.sites.size(); };
         const bool stray_block = failure.gpu.largest.bytes != 0 && failure.gpu.largest.site >= ledger.sites.size();
         if (stray_block || std::ranges::any_of(failure.holdings, stray)) {

@@ -3,6 +3,7 @@
 
 #include "tracer/state/evidence.hpp"
 #include "tracer/state/ledger.hpp"
+#include "tracer/state/pools.hpp"
 
 namespace cuguard {
 
@@ -18,6 +19,7 @@ struct Failure {
         load,        ///< a library did not load
         suspect,     ///< a create succeeded, but its handle was thrown away or cannot work
         unfinished,  ///< the process died inside a create
+        pool,        ///< a framework's pool refused a request
         count
     };
 
@@ -29,15 +31,19 @@ struct Failure {
     std::string message;  ///< the loader's
     uint64_t count = 0;
     bool recovered = false;
+    bool absorbed = false;  ///< a pool made this call, and then refused its own caller, which is the real failure
 
     // This process's part of the GPU at the time.
     Gpu gpu;
     std::vector<Holding> holdings;
     uint32_t open_captures = 0;
+    std::vector<PoolAtFailure> pools;
 
     Evidence evidence;
     Ticks probed_at = 0;  ///< when evidence was last gathered, or 0
 
+    /// Whether it is of a call, or of a request to a pool, that came back with an error.
+    bool returned_error() const { return kind == Kind::call || kind == Kind::pool; }
     bool is_create() const { return kind != Kind::load && call.info().effect == Effect::create; }
 };
 
@@ -60,6 +66,7 @@ public:
         }
     }
     void apply(const Note& note, const Ledger& ledger);
+    void apply(const PoolSample& sample);
 
     /// The entry for a call that returned this status, or null.
     const Failure* find_call(CallId id, int status) const;
@@ -72,12 +79,14 @@ public:
     std::vector<Failure> list;
     int init_status = 0;  ///< of the last cuInit
     std::map<uint32_t, Thread> threads;
+    std::map<uint32_t, PoolAtFailure> latest_pools;  ///< by id, for the failure that is about to be recorded
 
 private:
     void apply_slowly(const Call& call, const Ledger& ledger);
     void forget_old_threads();
     void describe(Failure& failure, const Call& call, const Ledger& ledger);
     void add(const Call& call, const Ledger& ledger);
+    void absorb_cause(Failure& refusal, const Call& previous);
     void add_inner(const Call& call);
     void recover(const Call& success);
     void apply_load(const fact::Load& load, const Note& note);

@@ -8,13 +8,6 @@
 
 namespace cuguard {
 
-struct Tally {
-    uint64_t bytes = 0;
-    uint64_t count = 0;
-
-    bool operator==(const Tally&) const = default;
-};
-
 /// Allocations or handles that were made from one stack on one GPU.
 struct Site {
     uint32_t stack = 0;

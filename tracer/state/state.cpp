@@ -1,6 +1,7 @@
 #include "tracer/state/state.hpp"
 
 #include "tracer/state/checkpoint.hpp"
+#include "tracer/trace/board.hpp"
 
 namespace cuguard {
 
@@ -16,6 +17,8 @@ State::State(Reader& reader) {
     ledger.finish_loading();
     failures.finish_loading(ledger);
     while (const Event* definition = reader.next_definition()) apply(*definition);
+    board_ = read_board(reader.board());
+    std::ranges::for_each(board_, check);
     process.header = reader.header();
     dropped_calls = calls;
 }
@@ -24,8 +27,21 @@ void State::apply_other(const Event& event) {
     switch (event.kind) {
         case Event::Kind::stack_piece: stacks.add(event.piece); break;
         case Event::Kind::whole_stack: add_whole_stack(event.stack); break;
-        default: apply(event.note); break;
+        case Event::Kind::note: apply(event.note); break;
+        case Event::Kind::pool_sample: failures.apply(event.sample); break;
+        case Event::Kind::pool_snapshot:
+            if (event.snapshot.pool.id >= most_pools) throw InputError("it is damaged: it names an impossible pool");
+            failures.latest_pools[event.snapshot.pool.id] = examine(*this, event.snapshot);
+            break;
+        case Event::Kind::call:
+        case Event::Kind::tensor: break;
     }
+}
+
+std::vector<PoolSummary> State::pools() const {
+    std::vector<PoolSummary> current = board_;
+    for (PoolSummary& pool : current) pool.reserved = still_reserved(*this, pool);
+    return current;
 }
 
 void State::add_whole_stack(const Stack& stack) {

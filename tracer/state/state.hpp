@@ -42,7 +42,7 @@ public:
         if (event.kind != Event::Kind::call) [[unlikely]] {
             return apply_other(event);
         }
-        calls += event.call.is(Call::started) ? 0 : 1;
+        calls += (event.call.flags & (Call::started | Call::in_pool)) == 0 ? 1 : 0;
         ledger.apply(event.call);
         failures.apply(event.call, ledger);
     }
@@ -50,6 +50,10 @@ public:
     void apply(const Note& note);
     /// Adds a stack of format 1 to the tree.
     void add_whole_stack(const Stack& stack);
+
+    /// The pools as the board has them, which is at the end of the trace whichever event was applied last. So this is
+    /// for a state that has been read to its end. Within the process itself it is empty.
+    std::vector<PoolSummary> pools() const;
 
     /// An empty stack if there is none with this id. Its texts are the state's.
     Stack stack(uint32_t id) const { return stacks.stack(id); }
@@ -74,6 +78,7 @@ private:
     void apply_other(const Event& event);
 
     StackIndex whole_stacks_;
+    std::vector<PoolSummary> board_;
 };
 
 }  // namespace cuguard

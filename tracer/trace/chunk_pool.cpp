@@ -181,7 +181,8 @@ bool ChunkPool::save_lost_changes() {
     write_through_.try_again();
     for (Chunk* chunk : frozen_) write_through_.save(*chunk);
     for (const Link& link : links_) {
-        if (link.in_file) link.save(link.chunk->lane == checkpoint_lane ? rewritten : appended);
+        const bool is_changed_in_place = link.chunk->lane == checkpoint_lane || link.chunk->lane == board_lane;
+        if (link.in_file) link.save(is_changed_in_place ? rewritten : appended);
     }
     return !has_lost_a_change();
 }

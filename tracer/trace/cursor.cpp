@@ -118,9 +118,20 @@ Cursor::Decoded Cursor::decode_place() {
     return next_ <= end_ ? Decoded::no_event : Decoded::overrun;
 }
 
+Cursor::Decoded Cursor::decode_tensor() {
+    event.kind = Event::Kind::tensor;
+    event.time += varint::get(next_);
+    event.tensor.pool = static_cast<uint32_t>(varint::get(next_));
+    event.tensor.address = pointers_.decode(Role::address, varint::get(next_));
+    event.tensor.bytes = varint::unzigzag(varint::get(next_));
+    event.tensor.stack = static_cast<uint32_t>(varint::get(next_));
+    return next_ <= end_ ? Decoded::event : Decoded::overrun;
+}
+
 Cursor::Decoded Cursor::decode_other(uint8_t tag) {
     if (tag == place_tag) return decode_place();
-    if (tag != stack_tag && tag != note_tag) throw InputError("it is damaged: a record is of no known kind");
+    if (tag == tensor_tag) return decode_tensor();
+    if (tag < tensor_tag) throw InputError("it is damaged: a record is of no known kind");
 
     event.time += varint::get(next_);
     const uint64_t length = varint::get(next_);
@@ -139,6 +150,14 @@ void Cursor::decode_body(uint8_t tag, Loader body) {
         event.note.archive(body);
         event.note.time = event.time;
         event.note.thread = event.call.place.thread;
+    } else if (tag == sample_tag) {
+        event.kind = Event::Kind::pool_sample;
+        event.sample = {};
+        event.sample.archive(body);
+    } else if (tag == snapshot_tag) {
+        event.kind = Event::Kind::pool_snapshot;
+        event.snapshot = {};
+        event.snapshot.archive(body);
     } else if (dialect_.version == 1) {
         event.kind = Event::Kind::whole_stack;
         load_whole_stack(body, event.stack);

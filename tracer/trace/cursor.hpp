@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "tracer/trace/format.hpp"
+#include "tracer/trace/pools.hpp"
 #include "tracer/trace/stack_tree.hpp"
 
 namespace cuguard {
@@ -16,6 +17,9 @@ struct Event {
         note,
         stack_piece,
         whole_stack,  ///< only in format 1
+        pool_sample,
+        pool_snapshot,
+        tensor,
     };
 
     Kind kind{};
@@ -26,6 +30,9 @@ struct Event {
     Note note;
     StackPiece piece;
     Stack stack;
+    PoolSample sample;
+    PoolSnapshot snapshot;
+    TensorChange tensor;
 };
 
 /// Loads the members of a stack of format 1, which spelt each one out.
@@ -80,6 +87,7 @@ private:
     Decoded decode_call(uint8_t id);
     Decoded decode_other(uint8_t tag);
     Decoded decode_place();
+    Decoded decode_tensor();
     void decode_body(uint8_t tag, Loader body);
 
     uint32_t lane_;

@@ -73,6 +73,7 @@ std::string describe(Encoding encoding, uint64_t value) {
 }
 
 std::string describe(const Call& call) {
+    if (call.is(Call::in_pool)) return fmt::format("{}(bytes={}) = no room", call.name(), call.bytes());
     const bool succeeded = call.status == 0 && !call.is(Call::started);
     std::string arguments;
     const uint64_t* next = call.values.data();

@@ -14,6 +14,13 @@ using Ticks = uint64_t;
 
 constexpr int no_device = -1;
 
+struct Tally {
+    uint64_t bytes = 0;
+    uint64_t count = 0;
+
+    bool operator==(const Tally&) const = default;
+};
+
 /// A thread and its current context.
 struct Place {
     uint32_t thread = 0;
@@ -45,6 +52,7 @@ struct Call {
         refused = 8,    ///< failed by --limit, without reaching the real function
         injected = 16,  ///< made at cuguard's request, to reclaim memory
         pending = 32,   ///< returned ncclInProgress, a non-blocking communicator's success; the status is kept as 0
+        in_pool = 64,   ///< no call at all, but a request that a framework's pool refused, in the form of a cudaMalloc
     };
 
     CallId id{};
@@ -59,6 +67,8 @@ struct Call {
     std::array<uint64_t, max_fields + 1> values{};
 
     const CallInfo& info() const { return cuguard::info(id); }
+    /// For a user to read.
+    std::string_view name() const { return is(in_pool) ? "pool allocation" : info().name; }
     bool is(Flag flag) const { return (flags & flag) != 0; }
     uint64_t operator[](Role role) const { return values[info().index(role)]; }
 

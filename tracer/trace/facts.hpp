@@ -37,6 +37,7 @@ struct Process {
     std::string reserve;  ///< as shown to a user: "640 MiB" or "5%"
     std::string limit;    ///< likewise
     std::optional<int64_t> retry_ms;
+    std::string tensors;        ///< the setting: off, summary or all
     std::string parent_call;    ///< the parent's first CUDA call, if it had made one before it forked
     std::string parent_origin;  ///< where it made that call
 
@@ -52,6 +53,7 @@ struct Process {
         field("reserve", self.reserve);
         field("limit", self.limit);
         field("retry_ms", self.retry_ms);
+        field("tensors", self.tensors);
         field("parent_call", self.parent_call);
         field("parent_origin", self.parent_origin);
     }
@@ -192,6 +194,7 @@ struct Probe {
     std::string call;
     std::optional<int> status;  ///< 0 for a create that succeeded, but whose handle is suspect
     std::string library;
+    bool in_pool = false;      ///< the call stands for a pool's refusal
     bool unsupported = false;  ///< the handle is from a cuDNN that has dropped this GPU
     std::string destroyed;     ///< the framework that threw the handle away at once
     bool late = false;         ///< made at exit, when only the card's holders can still be asked for
@@ -201,6 +204,7 @@ struct Probe {
         field("call", self.call);
         field("status", self.status);
         field("library", self.library);
+        field("in_pool", self.in_pool);
         field("unsupported", self.unsupported);
         field("destroyed", self.destroyed);
         field("late", self.late);

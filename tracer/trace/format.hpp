@@ -59,6 +59,8 @@ constexpr uint32_t checkpoint_lane = UINT32_MAX;
 constexpr uint32_t stack_lane = UINT32_MAX - 1;
 /// Holds what `cuguard run` adds once the process has gone.
 constexpr uint32_t afterword_lane = UINT32_MAX - 2;
+/// Holds rows that are changed in place, and no records: see board.hpp. It is never dropped.
+constexpr uint32_t board_lane = UINT32_MAX - 3;
 
 /// A run of records from one lane. A lane has one writing thread at a time.
 struct Chunk {
@@ -74,8 +76,15 @@ struct Chunk {
 static_assert(sizeof(Chunk) == 24);
 
 /// A record's first byte. Lower values are call ids.
-enum Tag : uint8_t { place_tag = 253, stack_tag = 254, note_tag = 255 };
-static_assert(call_count <= place_tag);
+enum Tag : uint8_t {
+    tensor_tag = 250,
+    sample_tag = 251,
+    snapshot_tag = 252,
+    place_tag = 253,
+    stack_tag = 254,
+    note_tag = 255
+};
+static_assert(call_count <= tensor_tag);
 
 /// A call record's second byte: what follows its times.
 enum Part : uint8_t {
@@ -88,6 +97,7 @@ enum Part : uint8_t {
 };
 
 constexpr size_t longest_place = 1 + 4 * varint::longest;
+constexpr size_t longest_tensor = 1 + 5 * varint::longest;
 constexpr size_t longest_call = 2 + (9 + max_fields) * varint::longest;
 
 /// Pointers are stored as differences. Rotation moves their always-zero low bits out of the way.

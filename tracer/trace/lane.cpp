@@ -97,6 +97,25 @@ bool Lane::append_archived(Tag tag, const auto& value, Ticks time) noexcept try 
 
 bool Lane::append(const Note& note, Ticks time) noexcept { return append_archived(note_tag, note, time); }
 
+bool Lane::append(const PoolSample& sample, Ticks time) noexcept { return append_archived(sample_tag, sample, time); }
+
+bool Lane::append(const PoolSnapshot& snapshot, Ticks time) noexcept {
+    return append_archived(snapshot_tag, snapshot, time);
+}
+
+bool Lane::append(const TensorChange& change, Ticks time) noexcept {
+    if (!reserve(longest_tensor)) return false;
+    uint8_t* out = next_;
+    *out++ = tensor_tag;
+    put_time(out, time);
+    varint::put(out, change.pool);
+    varint::put(out, pointers_.encode(Role::address, change.address));
+    varint::put(out, varint::zigzag(change.bytes));
+    varint::put(out, change.stack);
+    commit(out);
+    return true;
+}
+
 /// Its time is 0, so that a reader has it before any call.
 bool Lane::append(const StackPiece& piece) noexcept { return append_archived(stack_tag, piece, 0); }
 

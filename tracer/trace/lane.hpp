@@ -3,6 +3,7 @@
 #pragma once
 
 #include "tracer/trace/format.hpp"
+#include "tracer/trace/pools.hpp"
 #include "tracer/trace/stack_tree.hpp"
 
 namespace cuguard {
@@ -23,6 +24,9 @@ public:
     bool append(const Call& call) noexcept;
     bool append(const Note& note, Ticks time) noexcept;
     bool append(const StackPiece& piece) noexcept;
+    bool append(const PoolSample& sample, Ticks time) noexcept;
+    bool append(const PoolSnapshot& snapshot, Ticks time) noexcept;
+    bool append(const TensorChange& change, Ticks time) noexcept;
 
     /// The same record as append(Call) writes for a call that succeeded, with the row known at compile time.
     template <CallId id>

@@ -39,7 +39,7 @@ Ticks LiveReader::horizon() const {
 void LiveReader::begin_pass() {
     const Chain* newest = store_.newest_chain();
     for (const Chain* chain = newest; chain != newest_known_; chain = chain->older) {
-        if (merge_.has_lane(chain->lane)) continue;
+        if (chain->lane == format::board_lane || merge_.has_lane(chain->lane)) continue;
         merge_.add(std::make_unique<Cursor>(chain->lane, std::make_unique<LiveChunks>(*chain->start), Dialect{}));
     }
     newest_known_ = newest;

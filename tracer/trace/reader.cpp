@@ -76,6 +76,10 @@ Reader::Reader(const Source& source, Start start) : source_(source), header_(rea
     Positions positions;
     if (checkpoint != 0) positions = read_checkpoint(lanes[checkpoint_lane], checkpoint);
     lanes.erase(checkpoint_lane);
+    for (const Located& part : lanes[board_lane]) {
+        if (!append_content(part, board_)) break;
+    }
+    lanes.erase(board_lane);
 
     for (auto& [lane, chunks] : lanes) {
         const Position first_unread = positions[lane];
@@ -125,13 +129,15 @@ std::map<uint32_t, std::vector<Reader::Located>> Reader::find_chunks() {
     return lanes;
 }
 
-void Reader::append_to_checkpoint(const Located& part) {
-    const size_t had = checkpoint_.size();
-    checkpoint_.resize(had + part.chunk.used);
-    if (source_.read(part.offset + sizeof(Chunk), checkpoint_.data() + had, part.chunk.used) < part.chunk.used) {
-        checkpoint_.resize(had);
-    }
+/// Appends nothing, and returns false, if the file ends inside the chunk.
+bool Reader::append_content(const Located& part, std::vector<uint8_t>& bytes) const {
+    const size_t had = bytes.size();
+    bytes.resize(had + part.chunk.used);
+    const bool is_whole =
+        source_.read(part.offset + sizeof(Chunk), bytes.data() + had, part.chunk.used) == part.chunk.used;
+    if (!is_whole) bytes.resize(had);
     reread(source_, part);
+    return is_whole;
 }
 
 Positions Reader::read_checkpoint(const std::vector<Located>& chunks, uint64_t first) {
@@ -139,7 +145,7 @@ Positions Reader::read_checkpoint(const std::vector<Located>& chunks, uint64_t f
     CheckpointLengths lengths;
     bool whole = false;
     for (auto part = std::ranges::find_if(chunks, has_sequence); part != chunks.end() && !whole; ++part) {
-        append_to_checkpoint(*part);
+        append_content(*part, checkpoint_);
         const size_t length = checkpoint_.size();
         if (length < sizeof lengths) break;
         std::memcpy(&lengths, checkpoint_.data(), sizeof lengths);

@@ -42,6 +42,9 @@ public:
     /// The saved state from before the first event, followed by varint::slack spare bytes. Empty if there is none.
     std::span<const uint8_t> checkpoint() const { return saved_state_; }
 
+    /// The rows of the board, as read_board() takes them.
+    std::span<const uint8_t> board() const { return board_; }
+
     /// The next piece of a stack or `module` note, or null. These belong before all other events.
     const Event* next_definition() { return definitions_.next(); }
     /// The next event that ended by `until`, valid until the next call, or null.
@@ -55,7 +58,7 @@ public:
 private:
     size_t check_schema();
     std::map<uint32_t, std::vector<Located>> find_chunks();
-    void append_to_checkpoint(const Located& part);
+    bool append_content(const Located& part, std::vector<uint8_t>& bytes) const;
     format::Positions read_checkpoint(const std::vector<Located>& chunks, uint64_t first);
 
     const Source& source_;
@@ -63,6 +66,7 @@ private:
     bool cut_short_ = false;
     std::vector<uint8_t> checkpoint_;
     std::span<const uint8_t> saved_state_;
+    std::vector<uint8_t> board_;
     Merge definitions_;
     Merge merge_;
 };

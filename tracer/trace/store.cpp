@@ -65,7 +65,7 @@ uint64_t Store::bytes_in_use() const {
 
 uint64_t Store::capacity() const {
     // A checkpoint stands until the next is whole, and calls need room beside both.
-    const uint64_t kept = pool_.header().header_size + stack_bytes_;
+    const uint64_t kept = pool_.header().header_size + permanent_bytes_;
     const uint64_t least = kept + 2 * checkpoint_bytes_ + 3 * stretch();
     if (pool_.is_stalled()) return pool_.bytes_in_file() + std::max(budget(), least);
     return std::max({budget(), least, pool_.file().size()});
@@ -120,11 +120,11 @@ const Link* Store::next_chunk(uint32_t lane, Chain*& chain, size_t bytes, std::a
         chain = &chains_.emplace_back(Chain{lane, fresh, newest_chain(), fresh, fresh, &stop});
         newest_chain_.store(chain, std::memory_order_release);
     } else {
-        finished->rest();
+        if (lane != board_lane) finished->rest();
         finished->next.store(fresh, std::memory_order_release);
         chain->newest = fresh;
     }
-    if (lane == stack_lane) stack_bytes_ += fresh->chunk->size;
+    if (lane == stack_lane || lane == board_lane) permanent_bytes_ += fresh->chunk->size;
     update_pressure();
     calibrate();
     const bool stalled = pool_.is_stalled();
@@ -134,6 +134,12 @@ const Link* Store::next_chunk(uint32_t lane, Chain*& chain, size_t bytes, std::a
     return fresh;
 } catch (const std::exception&) {
     return nullptr;
+}
+
+void Store::save_in_full(const Chain& chain) {
+    const std::lock_guard lock(mutex_);
+    for (const Link* link = chain.start; link != nullptr; link = link->next)
+        link->save(WriteThrough::Change::rewritten);
 }
 
 void Store::pace() noexcept {

@@ -58,6 +58,8 @@ public:
     /// Adds a chunk with room for `bytes` to the lane's chain, which is begun if it is null. Null if there is no
     /// memory.
     const Link* next_chunk(uint32_t lane, Chain*& chain, size_t bytes, std::atomic<uint8_t*>& stop) noexcept;
+    /// For chunks that have been changed in place.
+    void save_in_full(const Chain& chain);
     /// Gives the keeper its turn, and a stalled file another try.
     void pace() noexcept;
 
@@ -128,7 +130,7 @@ private:
     std::vector<Link*> latest_checkpoints_links_;
     Draft draft_;
     uint64_t needless_bytes_ = 0;
-    uint64_t stack_bytes_ = 0;
+    uint64_t permanent_bytes_ = 0;  ///< of the lanes that are never dropped
     bool has_complained_ = false;
 };
 

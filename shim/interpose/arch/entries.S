@@ -65,6 +65,22 @@ cuguard_exports:
     export dlopen, cuguard_route_dlopen
     .cfi_endproc
 
+// Like the exports, but reached only through imports that have been pointed here.
+    .balign 32
+    .globl cuguard_framework_entries
+    .hidden cuguard_framework_entries
+cuguard_framework_entries:
+    .cfi_startproc
+    .set entry, 0
+    .rept CUGUARD_FRAMEWORK_ENTRY_COUNT
+    mov $entry, %r11d
+    lea cuguard_route_framework_entry(%rip), %r10
+    jmp follow_route
+    .balign 32
+    .set entry, entry + 1
+    .endr
+    .cfi_endproc
+
 // Each wrapper is 16 bytes long, and has a 32-byte slot that starts with its target and its hook.
     .balign 16
     .globl cuguard_wrappers

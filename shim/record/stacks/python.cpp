@@ -22,6 +22,7 @@ struct Layout {
     int code;
     int position;
     int owner;
+    int arguments;
     int bytecode;  ///< in a code object, as are the next five
     int file;
     int name;
@@ -34,13 +35,13 @@ struct Layout {
 
 // clang-format off
 constexpr Layout layouts[] = {
-    { 8, 24, -1, 24, 32, 104,  0,   0, 104, 112,  0, 40, 120, 48, 72},
-    { 9, 24, -1, 24, 32, 104,  0,   0, 104, 112,  0, 40, 120, 48, 72},
-    {10, 24, -1, 24, 32,  96,  0,   0, 104, 112,  0, 40, 120, 48, 72},
-    {11, 56,  8, 48, 32,  56,  0, 184, 112, 120,  0, 72, 136, 48, 72},
-    {12, 56,  0,  8,  0,  56, 70, 192, 112, 120, 92,  0,   0, 40, 56},
-    {13, 72, -1,  8,  0,  56, 70, 200, 112, 120, 92,  0,   0, 40, 56},
-    {14, 72, -1,  8,  0,  56, 74, 208, 112, 120, 92,  0,   0, 40, 56},
+    { 8, 24, -1, 24, 32, 104,  0, 360,   0, 104, 112,  0, 40, 120, 48, 72},
+    { 9, 24, -1, 24, 32, 104,  0, 360,   0, 104, 112,  0, 40, 120, 48, 72},
+    {10, 24, -1, 24, 32,  96,  0, 352,   0, 104, 112,  0, 40, 120, 48, 72},
+    {11, 56,  8, 48, 32,  56,  0,  72, 184, 112, 120,  0, 72, 136, 48, 72},
+    {12, 56,  0,  8,  0,  56, 70,  72, 192, 112, 120, 92,  0,   0, 40, 56},
+    {13, 72, -1,  8,  0,  56, 70,  72, 200, 112, 120, 92,  0,   0, 40, 56},
+    {14, 72, -1,  8,  0,  56, 74,  80, 208, 112, 120, 92,  0,   0, 40, 56},
 };
 // clang-format on
 
@@ -226,6 +227,16 @@ void digest_python_stack(uint64_t& digest) noexcept {
         mix(digest, (reinterpret_cast<uintptr_t>(code) ^ std::rotl(position, 32)) +
                         python->identity(code) * 0xc2b2ae3d27d4eb4f);
     });
+}
+
+uint64_t first_argument_in_python_frame(size_t index) noexcept {
+    const Interpreter* python = interpreter();
+    uint64_t argument = 0;
+    if (python == nullptr) return argument;
+    python->walk([&](Object frame, Object /*code*/) {
+        if (index-- == 0) argument = field<uint64_t>(frame, python->layout->arguments);
+    });
+    return argument;
 }
 
 std::vector<PythonFrame> python_stack(std::deque<std::string>& converted) {

@@ -13,6 +13,9 @@ namespace cuguard::shim {
 /// Folds the frames into `digest` cheaply. It stays as it is if there are none.
 void digest_python_stack(uint64_t& digest) noexcept;
 
+/// An address that is only good for comparing. Frames are counted from the innermost.
+uint64_t first_argument_in_python_frame(size_t index) noexcept;
+
 /// Its texts last while the thread is in this call, and while `converted` does.
 std::vector<PythonFrame> python_stack(std::deque<std::string>& converted);
 

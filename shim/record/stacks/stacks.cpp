@@ -125,6 +125,14 @@ uint32_t take_stack(Recorder& recorder) noexcept {
     return known != cache.ids.end() ? known->second : look_up(recorder, digest, addresses);
 }
 
+uint32_t take_python_stack(Recorder& recorder, uint64_t digest, DescribedStack& described) {
+    StackTable& table = recorder.recording.stacks;
+    const uint32_t now = unloads;
+    describe({}, true, described);
+    const std::optional<uint32_t> known = table.find(digest, now);
+    return known ? *known : table.add(digest, now, described);
+}
+
 std::string current_origin(Recorder& recorder) {
     const Settings& settings = recorder.settings;
     StackCache& cache = recorder.stacks;

@@ -14,6 +14,7 @@
 namespace cuguard::shim {
 
 class Recorder;
+struct DescribedStack;
 
 struct StackCache {
     tsl::robin_map<uint64_t, uint32_t, std::identity> ids;  ///< by digest
@@ -30,6 +31,9 @@ struct StackCache {
 
 /// The id of the current stack, or 0 if the settings ask for none or none can be had.
 uint32_t take_stack(Recorder& recorder) noexcept;
+
+/// For a stack of only the Python frames, whose digest is known. It fills in `described`, and must be done aside().
+uint32_t take_python_stack(Recorder& recorder, uint64_t digest, DescribedStack& described);
 
 /// The user's line that the thread is at, in the words of origin_of.
 std::string current_origin(Recorder& recorder);
