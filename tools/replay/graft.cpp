@@ -26,6 +26,18 @@ void take_identity(State& state, const State& recorded, bool stopped) {
     for (Failure& failure : state.failures.list) failure.evidence.frameworks = probed->evidence.frameworks;
 }
 
+/// A replay has the blocks of a pool, but not the pool. Where a recorded failure comes back, what was known of the pool
+/// goes with it, or its cause would contradict the recording's.
+void take_pools(Failures& replayed, const Failures& recorded) {
+    for (Failure& failure : replayed.list) {
+        const Failure* original = recorded.find_call(failure.call.id, failure.call.status);
+        if (original == nullptr) continue;
+        failure.absorbed = original->absorbed;
+        const bool has_same_blocks = failure.gpu.own_bytes == original->gpu.own_bytes;
+        if (has_same_blocks) failure.pools = original->pools;
+    }
+}
+
 }  // namespace
 
 Trace graft(const std::string& path, const std::string& stack_log, const Trace& recorded, bool stopped) {
@@ -59,6 +71,7 @@ Trace graft(const std::string& path, const std::string& stack_log, const Trace& 
         if (logged && changed.call.depth == 0 && !changed.call.is(Call::started)) stack = next_stack();
     }
     take_identity(trace.state, recorded.state, stopped);
+    if (!stopped) take_pools(trace.state.failures, recorded.state.failures);
     return trace;
 }
 

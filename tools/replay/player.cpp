@@ -224,7 +224,7 @@ Request Player::play() {
         if (event->kind == Event::Kind::whole_stack ||
             (event->kind == Event::Kind::note && event->note.topic == fact::Module::topic))
             state_.apply(*event);
-        if (event->kind != Event::Kind::call || call.is(Call::started)) continue;
+        if (event->kind != Event::Kind::call || call.is(Call::started) || call.is(Call::in_pool)) continue;
         if (++records_ % records_between_reports == 0) granted_until_.reset();
         if (!is_step(call)) continue;
         take_turn(event->time, part_.may_wait && (call.info().effect == Effect::create || call.info().makes_context()));

@@ -83,7 +83,7 @@ struct Measurements : Observer {
 
     void see(const Event& event, const State& state) override {
         const uint64_t before = std::exchange(live, state.ledger.live_bytes);
-        if (event.kind != Event::Kind::call) return;
+        if (event.kind != Event::Kind::call || event.call.is(Call::in_pool)) return;
         const Call& call = event.call;
         const CallInfo& row = call.info();
         if (call.status == 0 && call.place.device != no_device) devices.insert(call.place.device);
@@ -256,6 +256,21 @@ void price_handles(Recording& recording, const std::vector<Measurements>& measur
     }
 }
 
+std::vector<std::pair<CallId, int>> shortages_of(const State& state) {
+    std::vector<std::pair<CallId, int>> shortages;
+    for (const Verdict& verdict : diagnose(state)) {
+        if (!is_shortage(state, verdict)) continue;
+        const Call& call = state.failures.list[verdict.failure].call;
+        shortages.emplace_back(call.id, call.status);
+    }
+    // What CUDA refused a pool has no verdict of its own, but is a call like any other.
+    for (const Failure& failure : state.failures.list) {
+        if (failure.absorbed && failure.call.status == cuda_status::out_of_memory)
+            shortages.emplace_back(failure.call.id, failure.call.status);
+    }
+    return shortages;
+}
+
 }  // namespace
 
 bool is_shortage(const State& state, const Verdict& verdict) {
@@ -288,12 +303,7 @@ Recording survey(const std::string& path) {
     std::vector<Measurements> measured(paths.size());
     for (size_t i = 0; i < paths.size(); ++i) {
         Recorded& process = recording.processes.emplace_back(Recorded{load_trace(paths[i], &measured[i])});
-        const State& state = process.trace.state;
-        for (const Verdict& verdict : diagnose(state)) {
-            if (!is_shortage(state, verdict)) continue;
-            const Call& call = state.failures.list[verdict.failure].call;
-            process.shortages.emplace_back(call.id, call.status);
-        }
+        process.shortages = shortages_of(process.trace.state);
     }
     number_gpus(recording, measured);
     describe_card(recording);

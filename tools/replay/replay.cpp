@@ -98,6 +98,15 @@ bool ended_at_a_failure(const Recorded& process) {
     return std::ranges::any_of(unrecovered(diagnose(state)), [&](const Verdict& v) { return is_shortage(state, v); });
 }
 
+/// A pool that is taken up front refuses a tensor without any call to CUDA.
+bool may_have_ended_in_an_unseen_pool(const State& state) {
+    const bool ended_badly = state.process.ended() && !state.process.succeeded();
+    if (!ended_badly || !state.pools().empty() || !unrecovered(diagnose(state)).empty()) return false;
+    return std::ranges::any_of(state.ledger.sites, [&](const Site& site) {
+        return !site.handles && framework_of(state, state.stack(site.stack)) != nullptr;
+    });
+}
+
 /// A program that died of its first handle had more of them to make.
 void allow_for_the_rest(const Recording& recording, const sim::Card& card, Reserve& reserve) {
     for (const Recorded& process : recording.processes) {
@@ -178,6 +187,8 @@ std::vector<std::string> unknowns_of(const Result& result, const Settings& setti
         } else if (ended_at_a_failure(process) || !state.process.ended()) {
             say("What the program would have needed after the recording ended.");
         }
+        if (may_have_ended_in_an_unseen_pool(state))
+            say("Why the job ended badly. It may have run out of room inside a pool that was not seen.");
         if (state.dropped_calls > 0)
             say("How the memory that was live at the cut made by --max-trace got its sizes. They are kept as they "
                 "were.");

@@ -13,6 +13,15 @@ std::vector<Verdict> standing_verdicts(const State& state, const FrameNamer& nam
     return verdicts;
 }
 
+constexpr const char* inside_a_pool =
+    "It was refused inside a framework's pool, which is not replayed, and the trace cannot tell how much more the job "
+    "would have asked for.";
+
+bool is_inside_a_pool(const State& state, const Verdict& verdict) {
+    const std::vector<Failure>& failures = state.failures.list;
+    return verdict.failure < failures.size() && failures[verdict.failure].kind == Failure::Kind::pool;
+}
+
 bool comes_back(const Verdict& verdict, const Played& played) {
     if (!played.trace) return false;
     return std::ranges::count(diagnose(played.trace->state), verdict.call, &Verdict::call) > 0;
@@ -63,7 +72,9 @@ std::vector<Unreplayed> find_unreplayed(const Recording& recording, const Perfor
     for (size_t i = 0; i < recording.processes.size(); ++i) {
         const State& state = recording.processes[i].trace.state;
         for (const Verdict& verdict : standing_verdicts(state, namer)) {
-            if (!is_shortage(state, verdict)) {
+            if (is_inside_a_pool(state, verdict)) {
+                found.push_back({i, verdict, inside_a_pool, true});
+            } else if (!is_shortage(state, verdict)) {
                 found.push_back({i, verdict, "It did not come from a lack of GPU memory."});
             } else if (comes_back(verdict, baseline.processes[i])) {
                 continue;

@@ -129,6 +129,7 @@ uint32_t take_python_stack(Recorder& recorder, uint64_t digest, DescribedStack& 
     StackTable& table = recorder.recording.stacks;
     const uint32_t now = unloads;
     describe({}, true, described);
+    recorder.recording.cells.see(recorder, described.stack);
     const std::optional<uint32_t> known = table.find(digest, now);
     return known ? *known : table.add(digest, now, described);
 }
