@@ -229,3 +229,10 @@ def test_a_cut_inside_a_stream_capture(guard):
     replay = Replay(job.traces)
     assert (replay.returncode, replay.differences, replay.json["left_out"]) == (0, [], [])
     assert replay.json["processes"][0]["live_bytes"] == job.process["live_bytes"] == 5 * MiB
+
+
+def test_a_cut_while_a_retained_handle_has_no_mapping(guard):
+    job = guard.run([programs.retained_without_a_mapping, 10000], "--max-trace 64K").ok()
+    assert job.process["dropped_calls"] > 0
+    replay = Replay(job.traces)
+    assert (replay.returncode, replay.differences, replay.json["left_out"]) == (0, [], [])

@@ -150,6 +150,18 @@ def long_capture(rounds):
     assert cuda.cuStreamEndCapture(stream, out()) == 0
 
 
+def retained_without_a_mapping(rounds):
+    cuda, size = open_driver(), 2 * MiB
+    start = cuda.get("cuMemAddressReserve", size, 0, 0, 0)
+    handle = cuda.get("cuMemCreate", size, ints(1, 0, 1, 0), 0)
+    assert cuda.cuMemMap(start, size, 0, handle, 0) == 0
+    cuda.get("cuMemRetainAllocationHandle", start)
+    assert cuda.cuMemUnmap(start, size) == 0
+    for _ in range(rounds):
+        cuda.cuMemFree_v2(cuda.get("cuMemAlloc_v2", MiB))
+    assert (cuda.cuMemRelease(handle), cuda.cuMemRelease(handle)) == (0, 0)
+
+
 class RandomProgram:
     """Every kind of memory and handle, on two GPUs and several threads. Each maker returns how to undo it."""
 

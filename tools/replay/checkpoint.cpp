@@ -1,6 +1,7 @@
 #include "tools/replay/checkpoint.hpp"
 
 #include <ranges>
+#include <set>
 
 #include "tools/replay/cuda.hpp"
 
@@ -53,6 +54,24 @@ void restore(const Ledger& ledger, uint64_t object, const Allocation& allocation
         set(call, Role::channels, 1);
     }
     play(call);
+}
+
+/// A VMM handle can be retained only through a mapping, so one that has none left gets one for a moment. This must come
+/// before the other mappings, whose addresses it could take.
+void restore_unmapped_references(const Ledger& ledger, const Play& play) {
+    std::set<uint64_t> mapped;
+    for (const auto& [address, mapping] : ledger.mappings) mapped.insert(mapping.handle);
+    ledger.allocations[Ledger::vmm_handles].for_each([&](uint64_t handle, const Allocation& allocation) {
+        if (allocation.references <= 1 || mapped.contains(handle)) return;
+        const auto play_on_handle = [&](CallId id) {
+            Call call = call_at(ledger, id, handle, first_device(ledger));
+            set(call, Role::bytes, allocation.bytes);
+            play(call);
+        };
+        play_on_handle(CallId::cuMemMap);
+        for (int held = 1; held < allocation.references; ++held) play_on_handle(CallId::cuMemRetainAllocationHandle);
+        play_on_handle(CallId::cuMemUnmap);
+    });
 }
 
 /// Maps each VMM handle, and then leaves it with as many references as it had.
@@ -134,6 +153,7 @@ void calls_to_restore(const Ledger& ledger, const Play& play) {
             if (capture_around(ledger, allocation) == nullptr) restore(ledger, object, allocation, play);
         });
     }
+    restore_unmapped_references(ledger, play);
     restore_mappings(ledger, play);
     restore_captures(ledger, play);
 }
