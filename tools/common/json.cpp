@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "tools/common/pools_json.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard {
@@ -50,6 +51,7 @@ Json process_json(const Trace& trace, const FrameNamer& namer) {
             {"calls", state.calls},
             {"dropped_calls", state.dropped_calls},
             {"gpus", gpus_json(state, namer)},
+            {"pools", pools_json(trace, namer)},
             {"interventions", interventions},
             {"creates_under_way", under_way},
             {"caveats", caveats(trace)},
