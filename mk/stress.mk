@@ -28,11 +28,11 @@ ifdef SANITIZE
 SEALED += $(SANITIZE)
 # A sanitizer calls dlsym while it starts, so the code that answers cannot be instrumented, nor call a copy of an inline
 # function that is.
-UNINSTRUMENTED := $(call objects,$(patsubst %,shim/interpose/%.cpp,entry lookups loader module next_function) \
+UNINSTRUMENTED := $(call objects,$(patsubst %,shim/interpose/%.cpp,entry list_use lookups loader module next_function) \
     shim/sanitizer.cpp shim/musl_decoys.cpp)
 CODE_FLAGS += $(if $(filter $@,$(UNINSTRUMENTED)),-O2,$(SANITIZE) -O1)
 $(SHIM): $(call objects,tests/stress/loader_lock.cpp)
-$(SHIM): SEALED += -Wl,--wrap=dl_iterate_phdr
+$(SHIM): SEALED += -Wl,--wrap=_ZN7cuguard4shim15iterate_modulesEPFiP12dl_phdr_infomPvES3_
 $(BUILD)/native: $(call objects,tests/hosts/native.cpp)
 	$(call step,LINK)
 	$Q$(CXX) $(SANITIZE) $< $(addprefix $(SIM)/,libcudart.so.12 libcudnn.so.9 libcublas.so.12) -o $@ $(SYSTEM_LIBS)

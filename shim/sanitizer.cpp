@@ -10,7 +10,7 @@
 #include <cstddef>
 #include <initializer_list>
 
-#include "shim/interpose/next_function.hpp"
+#include "shim/interpose/list_use.hpp"
 
 // The linker's names for where this library starts, and where its code ends.
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
@@ -19,15 +19,11 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] void __asan_init();
 namespace cuguard::shim {
 namespace {
 
-using Visitor = int(dl_phdr_info*, size_t, void*);
-
-constinit NextFunction<int(Visitor*, void*)> next_iterate("dl_iterate_phdr");
-
 bool is_ours(const void* address) { return address >= __ehdr_start && address < __etext; }
 
 /// One pass over the modules, which shows the caller either this library or all the others.
 struct Pass {
-    Visitor* visit;
+    ModuleVisitor* visit;
     void* data;
     bool shows_us;
 };
@@ -37,20 +33,19 @@ int visit_in_pass(dl_phdr_info* module, size_t size, void* argument) {
     return is_ours(module->dlpi_phdr) == pass.shows_us ? pass.visit(module, size, pass.data) : 0;
 }
 
-int iterate_with_us_last(Visitor* visit, void* data) {
+int iterate_with_us_last(ModuleVisitor* visit, void* data) {
     for (const bool shows_us : {false, true}) {
         Pass pass{visit, data, shows_us};
-        if (const int result = next_iterate.get()(visit_in_pass, &pass); result != 0) return result;
+        if (const int result = iterate_for_host(visit_in_pass, &pass); result != 0) return result;
     }
     return 0;
 }
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] int dl_iterate_phdr(Visitor* visit, void* data) {
-    // Our own callers work out the loader's search order from this list.
-    if (&__asan_init != nullptr && !is_ours(reinterpret_cast<void*>(visit))) return iterate_with_us_last(visit, data);
-    return next_iterate.get()(visit, data);
+extern "C" [[gnu::visibility("default")]] int dl_iterate_phdr(ModuleVisitor* visit, void* data) {
+    if (&__asan_init != nullptr) return iterate_with_us_last(visit, data);
+    return iterate_for_host(visit, data);
 }
 
 }  // namespace cuguard::shim

@@ -98,14 +98,7 @@ void record_introduction(Recorder& recorder) {
     for (const fact::Intervention& done : switch_interventions()) recorder.intervene(done.kind, done.text);
 }
 
-// The end of the process
-
-/// exit() may have been called by a signal handler that interrupted a hook, which will never go on.
-void leave_interrupted_hook() {
-    if (in_own_work || this_thread.nesting.depth == Nesting::writing) this_thread.forget_recorder();
-    in_own_work = false;
-    this_thread.nesting = {};
-}
+// The end of the process. exit() may have been called by a signal handler that interrupted a hook.
 
 /// Null if there is nothing to explain.
 Recorder* recorder_for_verdicts(Session& current) {
@@ -115,12 +108,12 @@ Recorder* recorder_for_verdicts(Session& current) {
 void on_early_exit(int status, void* /*argument*/) {
     Session* current = own_session();
     if (current == nullptr || current->recording.exiting.exchange(true) || (status & 0xff) == 0) return;
-    leave_interrupted_hook();
+    this_thread.abandon_work();
     if (Recorder* recorder = recorder_for_verdicts(*current)) FailureWatch::complete_evidence(*recorder);
 }
 
 void on_process_exit(int status, void* /*argument*/) {
-    leave_interrupted_hook();
+    this_thread.abandon_work();
     settle_load();
     on_early_exit(status, nullptr);
     Session* current = own_session();
@@ -134,7 +127,7 @@ void on_process_exit(int status, void* /*argument*/) {
     }
     aside([&] {
         current->pools.save();
-        recording.store.secure(true);
+        recording.store.secure(status != 0 || current->failures.has_told());
         if (status != 0)
             keep_traces(recording.settings, recording.log, recording.directory(), std::to_string(recording.pid));
     });
@@ -158,7 +151,9 @@ void abandon_parent() {
     abandon_heap();
     if (const Session* inherited = session.exchange(nullptr)) parent_session = inherited;
     new (&beginning) Mutex;
-    this_thread.forget_recorder();
+    // A signal handler may have forked, and will then return to the hook that it interrupted.
+    if (this_thread.recorder != nullptr && this_thread.is_writing()) this_thread.recorder->lane.cut_loose();
+    this_thread.leave_quick_path();
 }
 
 }  // namespace

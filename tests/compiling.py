@@ -43,7 +43,9 @@ int cuMemAlloc_v2(long*, long), cuMemFree_v2(long), cudnnCreate(long*);
 
 PLAIN_DRIVER = """
 static long next = 0x7000000000;
-int cuMemAlloc_v2(long* block, long bytes) { return bytes >> 34 ? 2 : (*block = __sync_fetch_and_add(&next, bytes), 0); }
+int cuMemAlloc_v2(long* block, long bytes) {
+    return bytes >> 34 ? 2 : (*block = __sync_fetch_and_add(&next, bytes), 0);
+}
 int cuMemFree_v2(long block) { return 0; }
 int cuCtxGetCurrent(long* context) { return *context = 1, 0; }
 int cuCtxGetDevice(int* device) { return *device = 0; }
@@ -71,8 +73,8 @@ class PlainDriver:
     def program(self, source, *arguments, linked=True):
         return self.build("job", source, (*arguments, *[self.driver, self.cudnn] * linked))
 
-    def alone(self, command):
-        return Job(execute(command, timeout=30), None)
+    def alone(self, command, **options):
+        return Job(execute(command, timeout=30, **options), None)
 
     def preloaded(self, command, **options):
         self.runs += 1

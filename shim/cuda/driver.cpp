@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "shim/interpose/handed_out.hpp"
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/module.hpp"
 #include "tracer/calls/libraries.hpp"
 #include "tracer/host/device.hpp"
@@ -79,6 +80,9 @@ const Driver* find_driver() noexcept {
     const uint32_t now = unloads;
     const uint64_t stamp = uint64_t{functions_noticed()} << 32 | now;
     if (stamp == absent_at) return nullptr;
+
+    const ListUse use;
+    if (use.would_wait()) return known_driver;
 
     Driver* found = nullptr;
     aside([&] {

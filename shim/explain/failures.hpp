@@ -24,6 +24,8 @@ public:
     /// Once the program's own exit handlers have run.
     void explain_ending(Recorder& recorder, int status) const;
 
+    bool has_told() const { return has_told_; }
+
 private:
     /// When one kind of failure, a call and a status, is next worth a probe.
     struct Pace {

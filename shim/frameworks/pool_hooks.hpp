@@ -27,7 +27,7 @@ void* target_of(Modules all, const Module& importer, const Import& import);
 
 /// Calls `work(watch, recorder)`, unless nothing is being recorded or the thread is in cuguard's own work.
 [[gnu::always_inline]] inline void tell_pool_watch(auto work) noexcept {
-    if (in_own_work || this_thread.nesting.depth == Nesting::writing) return;
+    if (this_thread.is_writing()) return;
     PoolWatch* watch = current_pool_watch();
     Recorder* recorder = watch != nullptr ? open_recorder() : nullptr;
     if (recorder != nullptr) with_room([&] { work(*watch, *recorder); });

@@ -8,6 +8,7 @@
 // A module without those start files is seen to when the thread next uses the loader.
 #include "shim/interpose/arrivals.hpp"
 
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/references.hpp"
@@ -26,7 +27,7 @@ uint64_t modules_added() {
         *static_cast<uint64_t*>(into) = first->dlpi_adds;
         return 1;
     };
-    dl_iterate_phdr(read, &added);
+    iterate_modules(read, &added);
     return added;
 }
 
@@ -68,6 +69,8 @@ void receive(const Reference& reference, uint64_t received) {
 }  // namespace
 
 void receive_modules(LoadState state) noexcept {
+    if (state == LoadState::relocated) trust_list_lock();
+    if (is_list_lock_lost()) return;
     const uint64_t received = modules_received;
     const uint64_t added = modules_added();
     if (added == received) return;

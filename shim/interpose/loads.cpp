@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "shim/interpose/arrivals.hpp"
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
@@ -94,9 +95,11 @@ Route cuguard_route_dlopen(const char* name, int flags, Entry /*entry*/, const v
 
 [[gnu::visibility("default")]] int dlclose(void* handle) noexcept {
     before_loader_call();
+    begin_unloading();
     ++unloads;
     const int result = next_loader().close(handle);
     ++unloads;
+    end_unloading();
     return result;
 }
 

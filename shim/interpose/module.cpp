@@ -9,7 +9,7 @@
 #include <cstring>
 
 #include "shim/interpose/arch/relocations.hpp"
-#include "shim/interpose/fork.hpp"
+#include "shim/interpose/list_use.hpp"
 #include "tracer/base/system.hpp"
 
 namespace cuguard::shim {
@@ -126,13 +126,13 @@ const char* Module::needed_version(size_t symbol) const {
 
 bool Module::accept(size_t symbol, std::string_view name, const char* version, Definition& into) const {
     const auto& entry = symbols_[symbol];
-    // An indirect function's address is that of its chooser, which is no use to a caller.
-    if (entry.st_shndx == SHN_UNDEF || ELF64_ST_TYPE(entry.st_info) == STT_GNU_IFUNC) return false;
-    if (name != strings_ + entry.st_name) return false;
+    if (entry.st_shndx == SHN_UNDEF || name != strings_ + entry.st_name) return false;
     const char* defined = defined_version(symbol);
     const bool hidden = versions_ != nullptr && (versions_[symbol] & hidden_version) != 0;
     if (version != nullptr && defined != nullptr ? std::strcmp(version, defined) != 0 : hidden) return false;
     into = {reinterpret_cast<void*>(bias_ + entry.st_value), defined};
+    // An indirect function's symbol is that of its chooser.
+    if (ELF64_ST_TYPE(entry.st_info) == STT_GNU_IFUNC) into.address = reinterpret_cast<void* (*)()>(into.address)();
     return true;
 }
 
@@ -225,17 +225,17 @@ void with_modules(const std::function<void(Modules)>& visit) {
     const auto locked = [](dl_phdr_info*, size_t, void* data) {
         auto& self = *static_cast<Visit*>(data);
         try {
-            dl_iterate_phdr(steps[0], data);
+            iterate_modules(steps[0], data);
             self.modules.reserve(self.count);
-            dl_iterate_phdr(steps[1], data);
+            iterate_modules(steps[1], data);
             self.visit(self.modules);
         } catch (const std::exception&) {
             self.failed = true;
         }
         return 1;
     };
-    const ForkDelay delay;
-    dl_iterate_phdr(locked, &state);
+    const ListUse use;
+    iterate_modules(locked, &state);
     if (state.failed) throw std::bad_alloc();
 }
 

@@ -3,7 +3,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <atomic>
+#include <csignal>
+#include <mutex>
 
 #include "tracer/base/mutex.hpp"
 #include "tracer/base/units.hpp"
@@ -20,8 +21,10 @@ constexpr size_t guard_size = 4 * KiB;
 /// More than the frames that lie between run_on_spare_stack's and the spare stack.
 constexpr size_t own_frames = 512;
 
-/// One is kept for the next use. Threads that need one at the same time make their own.
-constinit std::atomic<char*> spare_stack = nullptr;
+/// One is kept for the next use. Threads that need one at the same time make their own. The lock is only ever tried. An
+/// atomic flag would do, but then a host's ThreadSanitizer would see races on that stack.
+constinit std::mutex kept_stack_lock;
+constinit char* kept_stack = nullptr;
 
 /// Recording a call from a new stack takes about 8 KiB.
 constexpr size_t room_for_recording = 32 * KiB;
@@ -44,8 +47,7 @@ const AddressRange& thread_stack() {
     return known_stack;
 }
 
-char* take_stack_memory() {
-    if (char* spare = spare_stack.exchange(nullptr)) return spare;
+char* new_stack() {
     void* memory = mmap(nullptr, stack_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (memory == MAP_FAILED) return nullptr;
     mprotect(memory, guard_size, PROT_NONE);
@@ -71,18 +73,28 @@ LiveFrames live_frames() noexcept {
     return live;
 }
 
+bool has_left(const void* earlier, const void* frame) noexcept {
+    if (frame < earlier || detour.top != 0) return false;
+    // A signal handler's own stack may lie above the frames that it has interrupted.
+    stack_t handlers{};
+    if (sigaltstack(nullptr, &handlers) != 0 || (handlers.ss_flags & SS_ONSTACK) == 0) return true;
+    return AddressRange{reinterpret_cast<uintptr_t>(handlers.ss_sp), handlers.ss_size}.contains(earlier);
+}
+
 void run_on_spare_stack(void (*work)(void*), void* argument) noexcept {
     if (detour.top != 0) return work(argument);
-    const Undisturbed undisturbed;
     const SignalsDeferred deferred;
-    char* stack = take_stack_memory();
+    const Undisturbed undisturbed;
+    const std::unique_lock kept(kept_stack_lock, std::try_to_lock);
+    if (kept && kept_stack == nullptr) kept_stack = new_stack();
+    char* stack = kept ? kept_stack : new_stack();
     // A process that is out of address space must still be told so, and most threads have stack enough.
     if (stack == nullptr) return work(argument);
 
     detour = {.top = reinterpret_cast<uintptr_t>(stack + stack_size), .departure = this_frame() - own_frames};
     cuguard_call_on_stack(work, argument, stack + stack_size);
     detour = {};
-    if (char* surplus = spare_stack.exchange(stack)) munmap(surplus, stack_size);
+    if (!kept) munmap(stack, stack_size);
 }
 
 }  // namespace cuguard::shim

@@ -23,11 +23,16 @@ namespace cuguard::shim {
 
 /// While this is set, the thread's calls are cuguard's own, and are neither recorded nor changed.
 inline CUGUARD_THREAD_LOCAL bool in_own_work = false;
+/// Where the outermost piece of it began. A signal handler may have jumped out of that since.
+inline CUGUARD_THREAD_LOCAL const void* own_work_frame = nullptr;
 
 /// The part of the thread's own stack that has room beneath it for recording a call. Empty until has_room() is asked.
 inline CUGUARD_THREAD_LOCAL AddressRange roomy_stack;
 /// False near the end of a stack, and on one whose size cannot be known, such as a coroutine's.
 bool has_room() noexcept;
+
+/// Whether `frame` shows that the thread has left `earlier` for good, as by a longjmp.
+bool has_left(const void* earlier, const void* frame) noexcept;
 
 void run_on_spare_stack(void (*work)(void*), void* argument) noexcept;
 
@@ -39,29 +44,40 @@ struct LiveFrames {
 LiveFrames live_frames() noexcept;
 
 #if __cpp_exceptions
-/// The host sees no change of errno, no cancellation and no exception: if memory runs out, only the work is lost.
+/// The host sees no change of errno and no exception: if memory runs out, only the work is lost. The work may reach a
+/// point of cancellation only aside(), under a Mutex or in the log, which all guard against that themselves.
 template <class Work>
-void quietly(Work&& work) noexcept {
-    const Undisturbed undisturbed;
-    const bool was_in_own_work = std::exchange(in_own_work, true);
+void briefly(Work&& work) noexcept {
+    const int usual_errno = errno;
+    const bool was_in_own_work = in_own_work;
+    if (!was_in_own_work) own_work_frame = &usual_errno;
+    in_own_work = true;
     try {
         work();
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     }
     in_own_work = was_in_own_work;
+    errno = usual_errno;
+}
+
+/// As briefly(), for any work. The thread cannot be cancelled meanwhile.
+template <class Work>
+void quietly(Work&& work) noexcept {
+    const Undisturbed undisturbed;
+    briefly(work);
 }
 
 /// As quietly(), but on a stack of our own. Signals wait meanwhile, since their handlers expect the thread's stack.
 template <class Work>
 void aside(Work work) noexcept {
-    run_on_spare_stack([](void* argument) { quietly(*static_cast<Work*>(argument)); }, &work);
+    run_on_spare_stack([](void* argument) { briefly(*static_cast<Work*>(argument)); }, &work);
 }
 
-/// As quietly(), but aside if the stack is tight.
+/// As briefly(), but aside if the stack is tight.
 template <class Work>
 void with_room(Work work) noexcept {
     if (has_room()) {
-        quietly(work);
+        briefly(work);
     } else {
         aside(work);
     }

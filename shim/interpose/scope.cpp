@@ -3,6 +3,7 @@
 #include <map>
 
 #include "shim/interpose/handed_out.hpp"
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
@@ -78,6 +79,14 @@ void* linked_target(Entry entry, const void* caller) noexcept {
     const uint32_t now = unloads.load(std::memory_order_acquire);
     for (const Binding* binding = bindings[static_cast<size_t>(entry)]; binding != nullptr; binding = binding->next) {
         if (binding->callers.contains(caller) && binding->valid_at == now) return binding->target;
+    }
+    const ListUse use;
+    if (use.would_wait()) {
+        // It is out of date only if the module or its target is the one that is going, and then neither is in use.
+        for (const Binding* binding = bindings[static_cast<size_t>(entry)]; binding != nullptr;
+             binding = binding->next) {
+            if (binding->callers.contains(caller)) return binding->target;
+        }
     }
     void* target = nullptr;
     aside([&] { target = bind(entry, caller); });

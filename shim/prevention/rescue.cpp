@@ -143,7 +143,7 @@ void Rescue::before_call(Recorder& recorder, Invocation& invocation) {
     const Effect effect = call.info().effect;
     if (effect == Effect::allocate && call.is(Call::injected)) call.status = pytorch::answer_to_request();
     if (effect == Effect::create && is_rescuable(invocation) && !invocation.outer.in_create) {
-        make_room(recorder, invocation);
+        quietly([&] { make_room(recorder, invocation); });
     }
 }
 

@@ -15,18 +15,17 @@ namespace {
 
 constexpr int nccl_in_progress = 7;
 
-/// A longjmp or an exception has left an earlier call unfinished.
-[[gnu::noinline, gnu::cold]] void forget_abandoned_call(Thread& thread) {
-    if (thread.nesting.depth == Nesting::writing) thread.forget_recorder();
-    thread.nesting = {};
+/// A longjmp or an exception may have left an earlier call, or work of our own, unfinished.
+[[gnu::noinline, gnu::cold]] void forget_if_abandoned(Thread& thread, const void* frame) {
+    if (has_left(in_own_work ? own_work_frame : thread.outermost_frame, frame)) thread.abandon_work();
 }
 
 /// Whether to leave the call alone: it is our own; or it comes from a signal handler that has interrupted a hook; or it
 /// is the call in progress, on its way through a stub or a dispatcher to the library that does the work.
 [[gnu::always_inline]] inline bool passes_through(Thread& thread, CallId id, const void* frame) {
-    if (in_own_work) return true;
-    if (thread.nesting.depth > 0 && frame >= thread.outermost_frame) [[unlikely]] {
-        forget_abandoned_call(thread);
+    if (in_own_work || (thread.nesting.depth > 0 && frame >= thread.outermost_frame)) [[unlikely]] {
+        forget_if_abandoned(thread, frame);
+        if (in_own_work) return true;
     }
     if (thread.nesting.depth == 0) thread.outermost_frame = frame;
     return thread.nesting.id == id || thread.nesting.depth >= Nesting::writing - 1;

@@ -145,7 +145,7 @@ bool before_call(Invocation& invocation) noexcept {
         if (is_create(call)) announce(*recorder, call);
     });
     // A policy may wait here, and signals must still reach the thread.
-    quietly([&] {
+    briefly([&] {
         for (Policy* policy : recorder->recording.policies) policy->before_call(*recorder, invocation);
     });
     // A create's time includes making room for it.

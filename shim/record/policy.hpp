@@ -5,7 +5,7 @@
 
 namespace cuguard::shim {
 
-/// Each function is called quietly(), on the calling thread, and on many threads at once. A policy keeps no account of
+/// Each function is called briefly(), on the calling thread, and on many threads at once. A policy keeps no account of
 /// what the job holds: it asks Recorder::model(). It does not see a free, a map or an unmap that succeeds, nor such an
 /// allocation unless it asks to.
 class Policy {

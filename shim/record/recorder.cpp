@@ -25,7 +25,7 @@ void Recorder::allow_quick_path() const {
 }
 
 void Recorder::relocate(const Driver* cuda, uint64_t context) noexcept {
-    quietly([&] {
+    briefly([&] {
         context_changes_seen_ = context_changes_;
         int ordinal = no_device;
         const bool knows_device =
@@ -98,6 +98,7 @@ Recorder* open_recorder() noexcept {
 
     const Recording* current = current_recording();
     if (current != nullptr && !current->mark.is_this_process()) start_as_child();
+    this_thread.forget_recorder();
     aside([] {
         Recording& recording = begin_recording();
         if (this_thread.recorder == nullptr) take_recorder(recording);

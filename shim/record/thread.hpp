@@ -1,6 +1,7 @@
 // What recording keeps for each thread.
 #pragma once
 
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/own_work.hpp"
 #include "tracer/calls/table.hpp"
 #include "tracer/trace/pools.hpp"
@@ -45,6 +46,15 @@ struct Thread {
     void forget_recorder() {
         recorder = nullptr;
         leave_quick_path();
+    }
+    /// Whether the thread may be in the middle of a record, as a signal handler finds it.
+    bool is_writing() const { return in_own_work || nesting.depth == Nesting::writing; }
+    /// For when whatever the thread was doing for cuguard will never go on.
+    void abandon_work() {
+        if (is_writing()) forget_recorder();
+        abandon_list_use();
+        in_own_work = false;
+        nesting = {};
     }
 };
 

@@ -123,7 +123,8 @@ static void work(void) {
     munmap(buffer + 4096, 4096);
     call_with(buffer + 4096 + 64);
     for (int round = 0; round < 2000; ++round) {
-        void* choices[] = {noise + rand() % 64, buffer + 4090, (char*)work + rand() % 900, (void*)(long)rand(), (void*)-8};
+        void* choices[] = {noise + rand() % 64, buffer + 4090, (char*)work + rand() % 900, (void*)(long)rand(),
+                           (void*)-8};
         noise[rand() % 64] = choices[rand() % 5];
         call_with(choices[rand() % 5]);
     }
@@ -134,7 +135,8 @@ static void work(void) {
 }
 int main(int count, char** words) {
     // Puts its fourth argument, or else rsp, in rbp, and calls its third.
-    const unsigned char code[] = {0x55, 0x48, 0x89, 0xcd, 0x48, 0x85, 0xc9, 0x48, 0x0f, 0x44, 0xec, 0xff, 0xd2, 0x5d, 0xc3};
+    const unsigned char code[] = {0x55, 0x48, 0x89, 0xcd, 0x48, 0x85, 0xc9, 0x48,
+                                  0x0f, 0x44, 0xec, 0xff, 0xd2, 0x5d, 0xc3};
     static ucontext_t outer, inner;
     generated = memcpy(mmap(0, 4096, 7, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), code, sizeof code);
     if (!strcmp(words[1], "thread")) return work(), 0;

@@ -19,7 +19,7 @@ int main(int count, char** words) {
 }
 """
 
-FILL = "cat /dev/zero >disk/filler; sync -f disk; for n in $(seq 99); do head -c 4096 /dev/zero >disk/f$n; done; sync -f disk"
+FILL = "cat /dev/zero >disk/f; sync -f disk; for n in $(seq 99); do head -c 4K /dev/zero >disk/f$n; done; sync -f disk"
 EMPTY = "rm disk/f*; sync -f disk"
 
 
@@ -53,6 +53,14 @@ class Disk:
 def test_the_job_keeps_most_of_a_small_file_system(tmp_path):
     status, process = Disk(tmp_path, "tmpfs").run(4_000_000, "head -c 22M /dev/zero >disk/checkpoint")
     assert (status, process["calls"]) == (0, 8_000_000)
+
+
+@pytest.mark.parametrize("where", ["TMPDIR=$PWD/disk", "CUGUARD_OUTPUT=disk/t"])
+def test_a_hundred_workers_leave_it_most_of_one_too(tmp_path, where):
+    disk = Disk(tmp_path, "tmpfs")
+    worker = shlex.join(["env", f"LD_PRELOAD={SHIM}", str(disk.plain.program(STEPS)), "50000"])
+    result = disk.shell(f"for n in $(seq 100); do {where} {worker}; done; head -c 20M /dev/zero >disk/checkpoint")
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("kind", ["tmpfs", "btrfs", "xfs"])

@@ -5,9 +5,12 @@
 
 using Callback = int (*)(dl_phdr_info*, size_t, void*);
 
-extern "C" int __real_dl_iterate_phdr(Callback callback, void* data);
+// These stand for cuguard::shim::iterate_modules, whose mangled name mk/stress.mk has too.
+#define ITERATE "_ZN7cuguard4shim15iterate_modulesEPFiP12dl_phdr_infomPvES3_"
+int real_iterate(Callback callback, void* data) asm("__real_" ITERATE);
+int visibly_locked_iterate(Callback callback, void* data) asm("__wrap_" ITERATE);
 
-extern "C" int __wrap_dl_iterate_phdr(Callback callback, void* data) {
+int visibly_locked_iterate(Callback callback, void* data) {
     std::pair call(callback, data);
     const auto visibly_locked = [](dl_phdr_info* info, size_t size, void* wrapped) {
         static std::recursive_mutex mutex;
@@ -15,5 +18,5 @@ extern "C" int __wrap_dl_iterate_phdr(Callback callback, void* data) {
         const auto [real, argument] = *static_cast<decltype(call)*>(wrapped);
         return real(info, size, argument);
     };
-    return __real_dl_iterate_phdr(visibly_locked, &call);
+    return real_iterate(visibly_locked, &call);
 }

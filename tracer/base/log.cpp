@@ -60,6 +60,7 @@ public:
         for (const std::string_view line : split({message.payload.data(), message.payload.size()}, "\n")) {
             text.append(name).append(": ").append(line).append("\n");
         }
+        const StandardDescriptorsFilled filled(!path_.empty());
         const Descriptor file(
             path_.empty()
                 ? -1
@@ -101,6 +102,7 @@ Log::Log(const Settings& settings, int pid) : level_(settings.log) {
 Log::~Log() = default;
 
 bool Log::write(LogLevel level, std::string_view line) const {
+    const Undisturbed undisturbed;
     was_written = false;
     logger_->log(to_spdlog(level), spdlog::string_view_t(line.data(), line.size()));
     return was_written;

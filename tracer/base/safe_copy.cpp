@@ -6,6 +6,7 @@
 
 #include <cassert>
 #include <cerrno>
+#include <cstdint>
 #include <utility>
 
 namespace cuguard {
@@ -29,6 +30,12 @@ int copy_without_faults(std::initializer_list<MemoryCopy> copies) noexcept {
     const long copied = syscall(SYS_process_vm_readv, syscall(SYS_gettid), to, count, from, count, 0L);
     const int error = std::exchange(errno, usual_errno);
     return copied == static_cast<long>(bytes) ? 0 : error;
+}
+
+bool is_readable(const void* address) noexcept {
+    // The kernel reads a signal mask before it finds that the request makes no sense.
+    const uintptr_t word = reinterpret_cast<uintptr_t>(address) & ~uintptr_t{7};
+    return word != 0 && syscall(SYS_rt_sigprocmask, -1, word, 0, 8) != 0 && errno != EFAULT;
 }
 
 }  // namespace cuguard

@@ -16,4 +16,7 @@ struct MemoryCopy {
 /// if a sandbox forbids the system call. It leaves errno alone, and is safe in a signal handler.
 int copy_without_faults(std::initializer_list<MemoryCopy> copies) noexcept;
 
+/// Whether the aligned word at this address could be read just now. It changes errno.
+bool is_readable(const void* address) noexcept;
+
 }  // namespace cuguard

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,6 +17,14 @@ namespace cuguard {
 
 Descriptor::~Descriptor() {
     if (fd_ >= 0) close(fd_);
+}
+
+StandardDescriptorsFilled::StandardDescriptorsFilled(bool is_needed) {
+    pollfd standard[] = {{STDIN_FILENO}, {STDOUT_FILENO}, {STDERR_FILENO}};
+    if (!is_needed || poll(standard, std::size(standard), 0) <= 0) return;
+    for (const pollfd& each : standard) {
+        if ((each.revents & POLLNVAL) != 0) fillers_[each.fd] = Descriptor(open("/", O_PATH | O_CLOEXEC));
+    }
 }
 
 std::string read_file(const std::string& path, size_t limit) {

@@ -31,6 +31,16 @@ private:
     int fd_;
 };
 
+/// While it lives, no file that is opened gets descriptor 0, 1 or 2. A host that has closed one of those may still be
+/// writing to it from another thread. What fills the place refuses reads and writes just as a closed descriptor does.
+class StandardDescriptorsFilled {
+public:
+    explicit StandardDescriptorsFilled(bool is_needed = true);
+
+private:
+    Descriptor fillers_[3];
+};
+
 /// While it lives, the thread cannot be cancelled, and afterwards errno is as it was. The host must see neither.
 class Undisturbed {
 public:

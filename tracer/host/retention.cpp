@@ -14,7 +14,9 @@
 #include <tuple>
 #include <vector>
 
+#include "tracer/base/disk_room.hpp"
 #include "tracer/base/log.hpp"
+#include "tracer/base/sizes.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/host/liveness.hpp"
@@ -62,9 +64,27 @@ struct Run {
     bool may_go_on = false;
 };
 
+struct Limits {
+    uint64_t bytes = most_bytes;
+    uint64_t traces = most_traces;
+};
+
+/// Traces take at most a fifth of what would be free without them. Each may have a directory and a mark too.
+Limits limits_for(const std::vector<Run>& runs, const DiskRoom& room) {
+    uint64_t bytes = room.free_bytes;
+    uint64_t files = room.free_files;
+    for (const Run& run : runs) {
+        for (const StoredTrace& trace : run.traces) bytes = saturating::add(bytes, trace.bytes);
+        files = saturating::add(files, run.traces.size());
+    }
+    return {std::min(bytes / 5, most_bytes), std::min<uint64_t>(files / 10, most_traces)};
+}
+
 /// What is being kept.
 class Budget {
 public:
+    explicit Budget(const Limits& limits) : limits_(limits) {}
+
     void add(const StoredTrace& trace) {
         bytes_ += trace.bytes;
         ++traces_;
@@ -73,10 +93,11 @@ public:
 
     /// Whether a trace that has been added was within the limits.
     bool covers(const StoredTrace& trace) const {
-        return bytes_ <= most_bytes && traces_ <= most_traces && runs_.contains(trace.run);
+        return bytes_ <= limits_.bytes && traces_ <= limits_.traces && runs_.contains(trace.run);
     }
 
 private:
+    Limits limits_;
     uint64_t bytes_ = 0;
     size_t traces_ = 0;
     std::set<size_t> runs_;
@@ -96,8 +117,14 @@ void add_run(std::vector<Run>& runs, const std::string& path) {
     runs.push_back(std::move(run));
 }
 
-bool is_within_limits(const std::vector<Run>& runs) {
-    Budget budget;
+std::vector<Run> runs_in(const std::string& output) {
+    std::vector<Run> runs;
+    for (const std::string& name : list_directory(output)) add_run(runs, fmt::format("{}/{}", output, name));
+    return runs;
+}
+
+bool is_within(const Limits& limits, const std::vector<Run>& runs) {
+    Budget budget(limits);
     for (const Run& run : runs) {
         for (const StoredTrace& trace : run.traces) {
             budget.add(trace);
@@ -178,7 +205,7 @@ void appraise(Run& run, time_t now) {
 }
 
 /// The finished traces that the limits leave no room for.
-std::vector<const StoredTrace*> surplus_of(const std::vector<Run>& runs) {
+std::vector<const StoredTrace*> surplus_of(const std::vector<Run>& runs, const Limits& limits) {
     std::vector<const StoredTrace*> ranked;
     for (const Run& run : runs) {
         for (const StoredTrace& trace : run.traces) ranked.push_back(&trace);
@@ -191,7 +218,7 @@ std::vector<const StoredTrace*> surplus_of(const std::vector<Run>& runs) {
     };
     std::ranges::sort(ranked, std::greater(), rank);
 
-    Budget budget;
+    Budget budget(limits);
     std::vector<const StoredTrace*> surplus;
     for (const StoredTrace* trace : ranked) {
         budget.add(*trace);
@@ -205,13 +232,14 @@ void remove_directory(const Run& run) {
     rmdir(run.path.c_str());
 }
 
-void prune(std::vector<Run>& runs, time_t now) {
-    if (is_within_limits(runs)) return;
+void prune(std::vector<Run>& runs, const std::string& directory, time_t now) {
+    const Limits limits = limits_for(runs, DiskRoom(directory));
+    if (is_within(limits, runs)) return;
     find_runs_that_may_go_on(runs, now);
     for (Run& run : runs) appraise(run, now);
 
     std::vector<size_t> deleted(runs.size());
-    for (const StoredTrace* trace : surplus_of(runs)) {
+    for (const StoredTrace* trace : surplus_of(runs, limits)) {
         unlink(trace->path.c_str());
         const Run& run = runs[trace->run];
         if (++deleted[trace->run] < run.traces.size() || run.may_go_on) continue;
@@ -224,6 +252,7 @@ void prune(std::vector<Run>& runs, time_t now) {
 bool copy_into(const std::string& directory, const std::string& trace) {
     const std::string target = fmt::format("{}/{}", directory, file_name(trace));
     std::string draft = target + ".XXXXXX";
+    const StandardDescriptorsFilled filled;
     const Descriptor from(open(trace.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
     const Descriptor to(mkostemp(draft.data(), O_CLOEXEC));
     if (!to) return false;
@@ -238,18 +267,29 @@ bool copy_into(const std::string& directory, const std::string& trace) {
 
 void prune_runs(const std::string& output) {
     const time_t now = time(nullptr);
-    std::vector<Run> runs;
-    for (const std::string& name : list_directory(output)) add_run(runs, fmt::format("{}/{}", output, name));
+    std::vector<Run> runs = runs_in(output);
     for (const Run& run : runs) {
         if (run.traces.empty() && now - run.changed > forgotten) remove_directory(run);
     }
-    prune(runs, now);
+    prune(runs, output, now);
+}
+
+bool has_room_for_a_trace(const std::string& output) {
+    const DiskRoom room(output);
+    if (!room.is_tight()) return true;
+    uint64_t bytes = 0;
+    uint64_t files = 0;
+    for (const Run& run : runs_in(output)) {
+        for (const StoredTrace& trace : run.traces) bytes += trace.bytes;
+        files += run.traces.size() + 1;
+    }
+    return bytes <= room.free_bytes / 2 && files <= room.free_files / 2;
 }
 
 void prune_run(const std::string& directory) {
     std::vector<Run> runs;
     add_run(runs, directory);
-    prune(runs, time(nullptr));
+    prune(runs, directory, time(nullptr));
 }
 
 void record_outcome(const Settings& settings, const std::string& directory, bool failed) {

@@ -25,4 +25,7 @@ void record_outcome(const Settings& settings, const std::string& directory, bool
 /// Returns the directory in which the user will find them.
 std::string keep_traces(const Settings& settings, const Log& log, const std::string& directory, std::string_view part);
 
+/// False once the traces in the directory of runs have a third of what would be free without them, on a tight disk.
+bool has_room_for_a_trace(const std::string& output);
+
 }  // namespace cuguard

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "tracer/base/disk_room.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/host/retention.hpp"
@@ -142,7 +143,7 @@ std::string make_run_directory(const Settings& settings, const std::string& name
     const bool made = mkdir(run.c_str(), 0700) == 0;
     if (!made && errno != EEXIST) fail("make", run);
     if (settings.output.empty()) {
-        if (made || is_first_this_second(run)) prune_runs(output);
+        if (made || is_first_this_second(run) || DiskRoom(output).is_tight()) prune_runs(output);
     } else {
         if (made && readable_by_all()) chmod(run.c_str(), 0755);
         if (is_on(pruned_variable) && is_first_this_second(run)) prune_run(run);
@@ -151,6 +152,11 @@ std::string make_run_directory(const Settings& settings, const std::string& name
 }
 
 std::string make_trace_file(const std::string& run_directory, std::string_view program) {
+    if (!has_room_for_a_trace(std::string(directory_of(run_directory)))) {
+        errno = EFBIG;
+        throw InputError(
+            fmt::format("the traces beside {} have taken their share of its disk", printable(run_directory)));
+    }
     const std::string_view part = variable(part_variable);
     std::string path = fmt::format("{}/{}-{}{}{}XXXXXX{}", run_directory, tame(program, 32), getpid(), site(),
                                    part.empty() ? "" : tame(part, 128) + "-", format::extension);

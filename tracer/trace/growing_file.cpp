@@ -4,8 +4,9 @@
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/statfs.h>
 
+#include "tracer/base/disk_room.hpp"
+#include "tracer/base/sizes.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/base/units.hpp"
 #include "tracer/trace/format.hpp"
@@ -16,9 +17,7 @@ namespace {
 
 constexpr int open_flags = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 
-/// Traces leave three quarters of a file system free, or this much of a large one.
-constexpr uint64_t ample_room = GiB;
-/// Where even that much is not free, a trace may still have this, which is enough to explain a failure.
+/// Where there is nothing to spare, a trace may still have this, which is enough to explain a failure.
 constexpr uint64_t modest_size = MiB;
 
 }  // namespace
@@ -73,16 +72,11 @@ bool is_marked_as_being_written(const std::string& path) {
 }
 
 /// Also works out fair_size_. That takes a part of what is to spare, since other processes' traces are growing too.
-bool GrowingFile::takes_only_a_small_share(const Descriptor& file, size_t bytes) {
-    struct statfs disk{};
-    if (fstatfs(file.get(), &disk) != 0 || disk.f_blocks == 0) return true;
-    const uint64_t block = disk.f_frsize != 0 ? disk.f_frsize : disk.f_bsize;
-    const uint64_t available = disk.f_bavail * block;
-    const uint64_t for_the_job = std::min(disk.f_blocks * block / 4 * 3, ample_room);
-    const uint64_t to_spare = available - std::min(available, for_the_job);
-    const uint64_t without_this_file = available + size_;
+bool GrowingFile::takes_only_a_small_share(size_t bytes) {
+    const DiskRoom room(path_);
+    const uint64_t without_this_file = saturating::add(room.free_bytes, size_);
 
-    fair_size_ = std::max(size_ + to_spare / 4, std::min(modest_size, without_this_file / 16));
+    fair_size_ = std::max(size_ + room.bytes_to_spare / 4, std::min(modest_size, without_this_file / 64));
     return size_ + bytes <= std::max(without_this_file / 3, fair_size_);
 }
 
@@ -112,7 +106,9 @@ void* GrowingFile::map_more(const Descriptor& file, size_t bytes) {
 }
 
 void* GrowingFile::extend(size_t bytes) {
-    if (!is_worth_trying() || (path_.empty() && !make())) return nullptr;
+    if (!is_worth_trying()) return nullptr;
+    const StandardDescriptorsFilled filled;
+    if (path_.empty() && !make()) return nullptr;
     // Growing past this limit would raise SIGXFSZ in the host.
     rlimit limit{};
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_ + bytes > limit.rlim_cur) return fail(EFBIG);
@@ -121,7 +117,7 @@ void* GrowingFile::extend(size_t bytes) {
     struct stat now{};
     if (!file || fstat(file.get(), &now) != 0) return fail(errno);
     if (now.st_ino != identity_.st_ino || now.st_dev != identity_.st_dev) return fail(ESTALE);
-    if (!takes_only_a_small_share(file, bytes)) return fail(ENOSPC);
+    if (!takes_only_a_small_share(bytes)) return fail(ENOSPC);
     return map_more(file, bytes);
 }
 

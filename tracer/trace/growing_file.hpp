@@ -49,7 +49,7 @@ public:
 private:
     bool make();
     void mark_as_being_written(const Descriptor& file);
-    bool takes_only_a_small_share(const Descriptor& file, size_t bytes);
+    bool takes_only_a_small_share(size_t bytes);
     void* map_with_twin(const Descriptor& file, size_t bytes) const;
     void* map_more(const Descriptor& file, size_t bytes);
     std::nullptr_t fail(int error);

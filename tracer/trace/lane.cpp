@@ -1,5 +1,7 @@
 #include "tracer/trace/lane.hpp"
 
+#include <sys/mman.h>
+
 #include "tracer/base/system.hpp"
 #include "tracer/trace/archive.hpp"
 #include "tracer/trace/store.hpp"
@@ -22,7 +24,9 @@ bool Lane::change_chunk(size_t bytes) {
 }
 
 bool Lane::look_up(size_t bytes) noexcept {
+    const SignalsDeferred deferred;
     const Undisturbed undisturbed;
+    if (is_loose_) return false;
     // The stack lane is written under a lock, which other threads should not have to wait for.
     if (id_ != stack_lane && chunk_ != nullptr) store_.pace();
 
@@ -36,6 +40,15 @@ bool Lane::look_up(size_t bytes) noexcept {
 }
 
 void Lane::save() noexcept { link_->save(); }
+
+void Lane::cut_loose() noexcept {
+    needs_saving_ = false;
+    is_loose_ = true;
+    if (chunk_ == nullptr) return;
+    const Chunk head = *chunk_;
+    void* own = mmap(chunk_, head.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+    if (own != MAP_FAILED) *chunk_ = head;
+}
 
 void Lane::put_place() {
     uint8_t* out = next_;

@@ -28,6 +28,9 @@ public:
     bool append(const PoolSnapshot& snapshot, Ticks time) noexcept;
     bool append(const TensorChange& change, Ticks time) noexcept;
 
+    /// For a child that was forked in the middle of a record. What is written from now on goes nowhere.
+    void cut_loose() noexcept;
+
     /// The same record as append(Call) writes for a call that succeeded, with the row known at compile time.
     template <CallId id>
     void append_success(uint8_t parts, Ticks start, Ticks end, uint32_t stack, const uint64_t* values) noexcept {
@@ -85,6 +88,7 @@ private:
     std::atomic<uint8_t*> stop_ = nullptr;  ///< where look_up() is next due
     format::Chunk* chunk_ = nullptr;
     bool needs_saving_ = false;
+    bool is_loose_ = false;
     Ticks time_ = 0;
     format::PointerHistory pointers_;
     Place place_;

@@ -165,11 +165,11 @@ void Store::secure(bool last_chance) noexcept try {
     return;
 }
 
-/// A stall that may pass is not mentioned until it is too late for that.
+/// A job that goes well is told nothing, unless its trace could never be begun, for a reason that will not pass.
 void Store::complain_if_stalled(bool last_chance) {
     std::unique_lock lock(mutex_);
     const GrowingFile& file = pool_.file();
-    const bool is_final = last_chance || !file.is_worth_trying();
+    const bool is_final = last_chance || (file.path().empty() && !file.is_worth_trying() && file.error() != EFBIG);
     if (!pool_.is_stalled() || file.error() == 0 || !is_final || std::exchange(has_complained_, true)) return;
     const std::string complaint = file.complaint();
     lock.unlock();

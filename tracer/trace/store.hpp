@@ -82,7 +82,8 @@ public:
     void count_open_creates(int change);
     uint32_t interrupts() const { return format::observe(pool_.shared_header().interrupts); }
 
-    /// Tries to get all that has been recorded into the file. If that fails and it is the `last_chance`, complains.
+    /// Tries to get all that has been recorded into the file. If that fails at the `last_chance` of a job that has
+    /// failed, complains.
     void secure(bool last_chance) noexcept;
 
 private:

@@ -2,6 +2,7 @@
 
 #define UNW_LOCAL_ONLY
 #include <libunwind.h>
+#include <sys/prctl.h>
 
 #include <cstring>
 
@@ -51,6 +52,14 @@ void find_stepwise(const Module& libunwind) {
     find(stepwise.space, SYMBOL(unw_local_addr_space));
 }
 
+bool read_through_kernel(const void* place, unw_word_t& value) {
+    // A sandbox may end a process for the system call that copies, which is meant for debuggers.
+    if (prctl(PR_GET_SECCOMP) == 0) return copy_without_faults({{&value, place, sizeof value}}) == 0;
+    if (reinterpret_cast<uintptr_t>(place) % sizeof value != 0 || !is_readable(place)) return false;
+    std::memcpy(&value, place, sizeof value);
+    return true;
+}
+
 /// Generated code has no unwind information, so libunwind takes its rbp for a frame pointer, and that may hold
 /// anything. libunwind checks such an address, but trusts a page for good once it has been readable. We let it read
 /// only the frames that are in progress. Where their extent is unknown, the kernel does the reading, which cannot
@@ -72,8 +81,7 @@ void find_stepwise(const Module& libunwind) {
         std::memcpy(value, place, sizeof *value);
         return 0;
     }
-    const bool is_read = live.own.size == 0 && copy_without_faults({{value, place, sizeof *value}}) == 0;
-    return is_read ? 0 : -UNW_EINVAL;
+    return live.own.size == 0 && read_through_kernel(place, *value) ? 0 : -UNW_EINVAL;
 }
 
 void guard_reads(const Module& libunwind) {

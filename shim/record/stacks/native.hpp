@@ -1,11 +1,10 @@
 // Native stacks, through a private copy of libunwind.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <span>
 #include <string>
-
-#include "shim/interpose/fork.hpp"
 
 namespace cuguard::shim {
 
@@ -17,9 +16,8 @@ std::string open_unwinder();
 extern constinit std::atomic<Backtrace> backtrace;
 
 /// Fills `frames` with return addresses, innermost first, and returns how many. Inline, since each frame of ours is
-/// one more to unwind.
+/// one more to unwind. It needs a ListUse.
 [[gnu::always_inline]] inline size_t native_frames(std::span<void*> frames) noexcept {
-    const ForkDelay delay;
     return std::max(backtrace.load(std::memory_order_acquire)(frames.data(), static_cast<int>(frames.size())), 0);
 }
 

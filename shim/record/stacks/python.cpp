@@ -3,6 +3,7 @@
 #include <cstring>
 #include <memory>
 
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
 #include "tracer/base/text.hpp"
@@ -185,6 +186,8 @@ void describe(Interpreter& into, const Module& python, const Module& program) {
 constinit std::atomic<Interpreter*> known = nullptr;
 
 [[gnu::noinline]] const Interpreter* find_interpreter(Interpreter* current, uint32_t now) noexcept {
+    const ListUse use;
+    if (use.would_wait()) return nullptr;
     Interpreter* found = nullptr;
     aside([&] {
         with_modules([&](Modules modules) {

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/record/recording.hpp"
 #include "shim/record/stacks/native.hpp"
@@ -109,6 +110,10 @@ void describe(std::span<void* const> addresses, bool with_python, DescribedStack
 uint32_t take_stack(Recorder& recorder) noexcept {
     const Settings& settings = recorder.settings;
     if (!settings.native_stacks && !settings.python_stacks) return 0;
+    const ListUse use;
+    if (use.would_wait()) [[unlikely]] {
+        return 0;
+    }
     StackCache& cache = recorder.stacks;
     if (cache.valid_at != unloads.load(std::memory_order_relaxed)) [[unlikely]] {
         forget_addresses(cache);
@@ -137,6 +142,8 @@ uint32_t take_python_stack(Recorder& recorder, uint64_t digest, DescribedStack& 
 std::string current_origin(Recorder& recorder) {
     const Settings& settings = recorder.settings;
     StackCache& cache = recorder.stacks;
+    const ListUse use;
+    if (use.would_wait()) return {};
     if (cache.valid_at != unloads) forget_addresses(cache);
     const std::span addresses(cache.addresses.data(), settings.native_stacks ? native_frames(cache.addresses) : 0);
     DescribedStack described;

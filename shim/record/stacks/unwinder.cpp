@@ -3,8 +3,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "shim/interpose/list_use.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/own_work.hpp"
+#include "tracer/base/safe_copy.hpp"
 
 namespace cuguard::shim {
 namespace {
@@ -26,8 +28,7 @@ ssize_t read(int fd, void* buffer, size_t size) { return fd == descriptor ? 1 : 
 // libunwind also frees its cache through this, when ThreadSanitizer has already let go of the thread.
 [[gnu::no_sanitize("thread")]] long syscall(long number, long a, long b, long c, long d, long e, long f) {
     if (number != SYS_write || static_cast<int>(a) != descriptor) return ::syscall(number, a, b, c, d, e, f);
-    // The kernel reads a signal mask before it finds that the request makes no sense.
-    const bool readable = b >= 4096 && ::syscall(SYS_rt_sigprocmask, -1, b & ~7L, 0, 8) != 0 && errno != EFAULT;
+    const bool readable = is_readable(reinterpret_cast<const void*>(b));
     errno = readable ? 0 : EFAULT;
     return readable ? 1 : -1;
 }
@@ -88,6 +89,8 @@ void replace_unwinder_imports(const Module& libunwind) {
     replace_together(libunwind, {{"pipe2", pipeless::pipe2}, {"read", pipeless::read}, {"syscall", pipeless::syscall}});
     replace_together(libunwind,
                      {{"pthread_key_create", per_thread::create_key}, {"pthread_setspecific", per_thread::set_value}});
+
+    replace_together(libunwind, {{"dl_iterate_phdr", iterate_modules}});
 
     const ElfW(Phdr)* variables = libunwind.segment(PT_TLS);
     if (variables != nullptr && variables->p_filesz == 0 && variables->p_memsz <= sizeof per_thread::variables) {
