@@ -1,5 +1,7 @@
 #include "tools/common/breakdown.hpp"
 
+#include "tools/common/pool_shares.hpp"
+#include "tracer/base/sizes.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/diagnosis/shortage.hpp"
 #include "tracer/diagnosis/thresholds.hpp"
@@ -21,7 +23,7 @@ std::vector<Share> shares_of(const State& state, std::span<const Holding> holdin
         const Site& site = state.ledger.sites[index];
         if (site.is_programs_own()) {
             const Framework* framework = framework_of(state, state.stack(site.stack));
-            const std::string name = framework != nullptr ? fmt::format("{} pool", framework->name) : "Allocations";
+            const std::string name = framework != nullptr ? pool_name(framework->name) : std::string(plain_allocations);
             shares.push_back({site.stack, Kind::allocations, name, tally});
             continue;
         }
@@ -37,12 +39,14 @@ std::vector<Share> shares_of(const State& state, std::span<const Holding> holdin
     return shares;
 }
 
-Breakdown own_parts(const State& state, int device, uint64_t total, std::span<const Holding> holdings) {
+Breakdown own_parts(const State& state, int device, uint64_t total, std::span<const Holding> holdings,
+                    std::span<const PoolContent> pools) {
     Breakdown result{.device = device, .total = total, .shares = shares_of(state, holdings)};
+    open_pools(state, pools, result.shares);
     std::vector<Part>& parts = result.parts;
     for (const Share& share : result.shares) {
         auto part = std::ranges::find(parts, share.part, &Part::name);
-        if (part == parts.end()) part = parts.insert(part, {share.kind, share.part});
+        if (part == parts.end()) part = parts.insert(part, {share.kind, share.part, 0, share.framework});
         part->bytes = static_cast<int64_t>(part->bytes + share.tally.bytes);
         result.held += share.tally.bytes;
     }
@@ -50,14 +54,39 @@ Breakdown own_parts(const State& state, int device, uint64_t total, std::span<co
     return result;
 }
 
-Breakdown own_parts(const State& state, int device, auto tally_of) {
+std::vector<Holding> holdings_on(const State& state, int device, auto tally_of) {
     std::vector<Holding> holdings;
     for (uint32_t index = 0; const Site& site : state.ledger.sites) {
         if (site.device == device && tally_of(site).count > 0) holdings.push_back({index, tally_of(site)});
         ++index;
     }
-    return own_parts(state, device, state.ledger.gpus[device].total, holdings);
+    return holdings;
 }
+
+std::vector<Holding> holdings_at_peak(const State& state, int device) {
+    return holdings_on(state, device, [&](const Site& site) { return state.ledger.at_peak(site); });
+}
+
+/// The pools on a GPU as the board has them.
+std::vector<PoolContent> pools_at_end(const State& state, int device) {
+    std::vector<PoolContent> contents;
+    for (const PoolSummary& pool : state.pools()) {
+        if (pool.device == device) contents.push_back(PoolContent::of(pool));
+    }
+    return contents;
+}
+
+std::vector<PoolContent> pools_at(const State& state, const Failure& failure) {
+    // The process died there, and left the board as it was.
+    if (failure.kind == Failure::Kind::unfinished) return pools_at_end(state, failure.call.device());
+    std::vector<PoolContent> contents;
+    contents.reserve(failure.pools.size());
+    for (const PoolAtFailure& then : failure.pools) contents.push_back(PoolContent::of(then.pool));
+    return contents;
+}
+
+/// For a moment at which only the pool's blocks are known.
+PoolContent unopened(const PoolSummary& pool) { return {pool.kind, pool.peak_reserved, pool.peak_reserved, {}}; }
 
 /// Adds the parts that make `breakdown` up to `used`. With NVML's figures for this process and for the others, the
 /// two can be told apart.
@@ -99,7 +128,8 @@ std::optional<Breakdown> at_failure(const State& state, const Failure& failure) 
     const FrameNamer no_namer;
     const Case problem{state, failure, no_namer};
     const Shortage card(problem);
-    Breakdown result = own_parts(state, device, card.total != 0 ? card.total : failure.gpu.total, failure.holdings);
+    Breakdown result = own_parts(state, device, card.total != 0 ? card.total : failure.gpu.total, failure.holdings,
+                                 pools_at(state, failure));
     const Memory& memory = failure.call.memory;
     const uint64_t free =
         card.free.value_or(memory.free_after != Memory::unknown ? memory.free_after : memory.free_before);
@@ -111,10 +141,65 @@ std::optional<Breakdown> at_failure(const State& state, const Failure& failure) 
     return result;
 }
 
+/// `remainder` is the ledger's of that moment. A context costs something, so 0 means that nothing had been measured.
+void add_remainder(Breakdown& breakdown, const Gpu& gpu, uint64_t remainder) {
+    if (remainder == 0) remainder = gpu.remainder;
+    if (remainder == 0) return;
+    add_rest(breakdown, std::min(saturating::add(breakdown.held, remainder), gpu.total), gpu.uses_pools);
+}
+
+/// When the process had most from CUDA.
+Breakdown at_peak_of_allocations(const State& state, int device, std::span<const PoolSummary> pools) {
+    std::vector<PoolContent> contents;
+    for (const PoolSummary& pool : pools) {
+        if (pool.device == device) contents.push_back(unopened(pool));
+    }
+    const Gpu& gpu = state.ledger.gpu_or_blank(device);
+    Breakdown result = own_parts(state, device, gpu.total, holdings_at_peak(state, device), contents);
+    add_remainder(result, gpu, gpu.remainder_at_peak);
+    return result;
+}
+
+Breakdown at_peak_of_tensors(const State& state, const PoolSummary& fullest, const CardAtPeak& card) {
+    std::vector<PoolContent> contents{PoolContent::at_peak_of(fullest)};
+    for (const PoolSample& sample : card.samples) {
+        if (sample.id != fullest.id) contents.push_back(PoolContent::of(sample));
+    }
+    const Gpu& gpu = state.ledger.gpu_or_blank(fullest.device);
+    Breakdown result = own_parts(state, fullest.device, gpu.total, card.holdings, contents);
+    add_remainder(result, gpu, card.remainder);
+    return result;
+}
+
+/// Where the calls of that moment were dropped, the rest of the card is taken from the peak of the allocations.
+Breakdown near_peak_of_tensors(const State& state, const PoolSummary& fullest, std::span<const PoolSummary> pools) {
+    std::vector<PoolContent> contents{PoolContent::at_peak_of(fullest)};
+    contents.front().blocks = fullest.peak_reserved;
+    for (const PoolSummary& pool : pools) {
+        if (pool.device == fullest.device && pool.id != fullest.id) contents.push_back(unopened(pool));
+    }
+    const Gpu& gpu = state.ledger.gpu_or_blank(fullest.device);
+    Breakdown result = own_parts(state, fullest.device, gpu.total, holdings_at_peak(state, fullest.device), contents);
+    add_remainder(result, gpu, gpu.remainder_at_peak);
+    return result;
+}
+
+/// What the program itself has put on the card, as opposed to caches and libraries.
+uint64_t in_use(const Breakdown& breakdown) {
+    uint64_t bytes = 0;
+    for (const Part& part : breakdown.parts) {
+        if (part.kind == Kind::tensors || part.kind == Kind::allocations) bytes += part.bytes;
+    }
+    return bytes;
+}
+
 }  // namespace
 
 std::string_view Part::kind_name() const {
     switch (kind) {
+        case Kind::tensors: return "tensors";
+        case Kind::idle: return "idle";
+        case Kind::unopened_pool:
         case Kind::allocations: return "allocations";
         case Kind::handles: return "handles";
         case Kind::context: return "context";
@@ -125,17 +210,28 @@ std::string_view Part::kind_name() const {
     return "unexplained";
 }
 
-Breakdown at_peak(const State& state, int device) {
-    Breakdown result = own_parts(state, device, [&](const Site& site) { return state.ledger.at_peak(site); });
-    // A context costs something, so a remainder of 0 means that nothing was measured.
-    const Gpu& gpu = state.ledger.gpus[device];
-    const uint64_t rest = gpu.remainder_at_peak != 0 ? gpu.remainder_at_peak : gpu.remainder;
-    if (rest != 0) add_rest(result, std::min(result.held + rest, gpu.total), gpu.uses_pools);
-    return result;
+Breakdown at_peak(const Trace& trace, int device) {
+    const State& state = trace.state;
+    const std::vector<PoolSummary> pools = state.pools();
+    Breakdown of_allocations = at_peak_of_allocations(state, device, pools);
+    const PoolSummary* fullest = fullest_pool(pools, device);
+    if (fullest == nullptr) return of_allocations;
+
+    const auto card = trace.pool_history.peaks.find(device);
+    Breakdown of_tensors = card != trace.pool_history.peaks.end() ? at_peak_of_tensors(state, *fullest, card->second)
+                                                                  : near_peak_of_tensors(state, *fullest, pools);
+    // A job may keep a few tensors in one framework, and do its work in another whose pool cannot be seen.
+    if (in_use(of_allocations) > in_use(of_tensors)) return of_allocations;
+    return of_tensors;
 }
 
 Breakdown at_end(const State& state, int device) {
-    return own_parts(state, device, [](const Site& site) { return site.live; });
+    const Gpu& gpu = state.ledger.gpu_or_blank(device);
+    const std::vector<PoolContent> pools = pools_at_end(state, device);
+    const std::vector<Holding> holdings = holdings_on(state, device, [](const Site& site) { return site.live; });
+    Breakdown result = own_parts(state, device, gpu.total, holdings, pools);
+    if (!pools.empty() && state.process.header.ending != format::Ending::exited) add_remainder(result, gpu, 0);
+    return result;
 }
 
 std::optional<Breakdown> at_failure(const State& state, const Verdict& verdict) {
@@ -148,14 +244,19 @@ std::optional<Breakdown> at_failure(const State& state, const Verdict& verdict) 
 }
 
 std::vector<CallSite> call_sites(const State& state, const Breakdown& breakdown, const FrameNamer& namer) {
-    std::map<std::pair<std::string, std::string_view>, CallSite> merged;
+    std::map<std::tuple<std::string, std::string_view, std::string_view>, CallSite> merged;
+    std::map<const CallSite*, uint64_t> heaviest;
     for (const Share& share : breakdown.shares) {
-        const std::string origin = printable(origin_of(state, state.stack(share.stack), namer));
-        CallSite& site = merged[{origin, share.part}];
-        site = {origin.empty() ? "(no stack)" : origin,
-                share.kind,
-                share.part,
-                {site.tally.bytes + share.tally.bytes, site.tally.count + share.tally.count}};
+        if (!share.has_holder()) continue;
+        const Stack stack = state.stack(share.stack);
+        const std::string origin = printable(origin_of(state, stack, namer));
+        const std::string_view file = own_python_frame(stack).value_or(PythonFrame{}).file;
+        const CallSite blank{
+            origin.empty() ? "(no stack)" : origin, share.kind, share.part, {}, share.stack, file, share.framework};
+        CallSite& site = merged.try_emplace({origin, file, share.part}, blank).first->second;
+        site.tally = {site.tally.bytes + share.tally.bytes, site.tally.count + share.tally.count};
+        if (share.tally.bytes > heaviest[&site]) site.stack = share.stack;
+        heaviest[&site] = std::max(heaviest[&site], share.tally.bytes);
     }
     std::vector<CallSite> sites;
     sites.reserve(merged.size());

@@ -1,16 +1,31 @@
 // What was on a GPU at one moment, and who held it.
 #pragma once
 
-#include "tracer/diagnosis/verdict.hpp"
+#include "tools/common/traces.hpp"
 
 namespace cuguard {
 
+/// The name of the part that is neither a framework's nor a library's.
+inline constexpr std::string_view plain_allocations = "Allocations";
+
 struct Part {
-    enum class Kind : uint8_t { allocations, handles, context, others, context_and_others, unexplained };
+    /// In the order in which they are shown.
+    enum class Kind : uint8_t {
+        tensors,
+        idle,           ///< the rest of a pool
+        unopened_pool,  ///< one that was seen, but not at this moment
+        allocations,
+        handles,
+        context,
+        others,
+        context_and_others,
+        unexplained
+    };
 
     Kind kind{};
     std::string name;
-    int64_t bytes = 0;  ///< negative only if the card had less in use than the process had asked for
+    int64_t bytes = 0;             ///< negative only if the card had less in use than the process had asked for
+    std::string_view framework{};  ///< if it is of a pool that was seen
 
     std::string_view kind_name() const;
 };
@@ -20,7 +35,11 @@ struct Share {
     uint32_t stack = 0;
     Part::Kind kind{};
     std::string part;
-    Tally tally;  ///< a count of 0 stands for what a library keeps beyond its handles
+    Tally tally;  ///< a count of 0 stands for what a library keeps beyond its handles, or for uncounted tensors
+    std::string_view framework{};  ///< as in Part
+
+    /// No line holds a pool's idle memory.
+    bool has_holder() const { return kind != Part::Kind::idle && kind != Part::Kind::unopened_pool; }
 };
 
 struct Breakdown {
@@ -35,8 +54,10 @@ struct Breakdown {
     uint64_t free() const { return total - std::min(total, used.value_or(0)); }
 };
 
-Breakdown at_peak(const State& state, int device);
-/// What was never freed or, in a running process, is held now. It has only the process's own parts.
+/// Where a pool was seen, the peak is that of its tensors, unless other allocations outweigh them.
+Breakdown at_peak(const Trace& trace, int device);
+/// What was never freed or, in a running process, is held now. It has only the process's own parts, unless a pool was
+/// seen and the process has not exited.
 Breakdown at_end(const State& state, int device);
 /// Empty if the failure concerns no GPU that anything is known about.
 std::optional<Breakdown> at_failure(const State& state, const Verdict& verdict);
@@ -47,6 +68,9 @@ struct CallSite {
     Part::Kind kind{};
     std::string part;
     Tally tally;
+    uint32_t stack = 0;     ///< the one that holds most
+    std::string_view file;  ///< two files of one name are two places
+    std::string_view framework;
 };
 
 /// Largest first.

@@ -46,7 +46,8 @@ std::optional<Growing> growing_in(const State& state, const PoolSummary& pool, c
     size_t kept = std::min(lines.size(), most_lines);
     while (kept > 1 && lines[kept - 1].tally.bytes < growth->bytes / least_fraction) --kept;
     lines.resize(kept);
-    return Growing{growth->bytes, growth->tensors, growth->steps, growth->per_step(), std::move(lines)};
+    return Growing{pool.kind,     pool.device,        growth->bytes,   growth->tensors,
+                   growth->steps, growth->per_step(), std::move(lines)};
 }
 
 }  // namespace cuguard

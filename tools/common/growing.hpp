@@ -6,6 +6,8 @@
 namespace cuguard {
 
 struct Growing {
+    PoolKind kind{};
+    int device = 0;
     uint64_t bytes = 0;    ///< how much they have gained
     uint64_t tensors = 0;  ///< and how many tensors
     uint64_t steps = 0;

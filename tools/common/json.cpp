@@ -2,15 +2,49 @@
 
 #include <fmt/format.h>
 
+#include "tools/common/pool_shares.hpp"
 #include "tools/common/pools_json.hpp"
 #include "tracer/base/text.hpp"
+#include "tracer/state/source.hpp"
 
 namespace cuguard {
 namespace {
 
 constexpr size_t sites_listed = 10;
 
-Json gpus_json(const State& state, const FrameNamer& namer) {
+Json part_json(const Part& part) { return {{"kind", part.kind_name()}, {"name", part.name}, {"bytes", part.bytes}}; }
+
+/// A pool is one part whether or not it was seen. If it was, its tensors and its idle cache are parts of that part.
+Json parts_json(std::span<const Part> parts) {
+    Json list = Json::array();
+    std::map<std::string_view, size_t> place_of_pool;
+    for (const Part& part : parts) {
+        if (part.framework.empty()) {
+            list.push_back(part_json(part));
+            continue;
+        }
+        const auto [place, added] = place_of_pool.try_emplace(part.framework, list.size());
+        if (added) list.push_back(part_json({Part::Kind::allocations, pool_name(part.framework)}));
+        Json& pool = list[place->second];
+        pool["bytes"] = static_cast<int64_t>(pool["bytes"].get<uint64_t>() + part.bytes);
+        if (part.kind != Part::Kind::unopened_pool) pool["parts"].push_back(part_json(part));
+    }
+    return list;
+}
+
+Json site_json(const State& state, const CallSite& site) {
+    const Stack stack = state.stack(site.stack);
+    return {{"where", site.where},
+            {"part", site.framework.empty() ? site.part : pool_name(site.framework)},
+            {"bytes", site.tally.bytes},
+            {"count", site.tally.count},
+            {"kind", Part{site.kind}.kind_name()},
+            {"called_at", text_json(script_origin_of(state, stack))},
+            {"source", text_json(source_text(state, stack))}};
+}
+
+Json gpus_json(const Trace& trace, const FrameNamer& namer) {
+    const State& state = trace.state;
     Json gpus = Json::array();
     for (const int device : devices_of(state)) {
         const Gpu& gpu = state.ledger.gpus[device];
@@ -20,7 +54,7 @@ Json gpus_json(const State& state, const FrameNamer& namer) {
                         {"total_bytes", gpu.total},
                         {"peak_bytes", gpu.peak_bytes},
                         {"live_bytes", gpu.live_bytes},
-                        {"at_peak", breakdown_json(state, at_peak(state, device), namer)},
+                        {"at_peak", breakdown_json(state, at_peak(trace, device), namer)},
                         {"at_end", breakdown_json(state, at_end(state, device), namer)}});
     }
     return gpus;
@@ -50,11 +84,11 @@ Json process_json(const Trace& trace, const FrameNamer& namer) {
             {"host_live_bytes", state.ledger.host_bytes},
             {"calls", state.calls},
             {"dropped_calls", state.dropped_calls},
-            {"gpus", gpus_json(state, namer)},
+            {"gpus", gpus_json(trace, namer)},
             {"pools", pools_json(trace, namer)},
             {"interventions", interventions},
             {"creates_under_way", under_way},
-            {"caveats", caveats(trace)},
+            {"caveats", caveats_of_report(trace)},
             {"trace", printable(trace.path)}};
 }
 
@@ -81,19 +115,15 @@ Json stack_json(const State& state, const Stack& stack, const FrameNamer& namer)
 }
 
 Json breakdown_json(const State& state, const Breakdown& breakdown, const FrameNamer& namer) {
-    Json parts = Json::array();
-    for (const Part& part : breakdown.parts)
-        parts.push_back({{"kind", part.kind_name()}, {"name", part.name}, {"bytes", part.bytes}});
     Json sites = Json::array();
     for (const CallSite& site : call_sites(state, breakdown, namer)) {
         if (sites.size() == sites_listed) break;
-        sites.push_back(
-            {{"where", site.where}, {"part", site.part}, {"bytes", site.tally.bytes}, {"count", site.tally.count}});
+        sites.push_back(site_json(state, site));
     }
     return {{"total_bytes", breakdown.total},
             {"used_bytes", breakdown.used ? Json(*breakdown.used) : Json()},
             {"held_bytes", breakdown.held},
-            {"parts", std::move(parts)},
+            {"parts", parts_json(breakdown.parts)},
             {"sites", std::move(sites)}};
 }
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tools/common/unseen_pools.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/host/liveness.hpp"
 #include "tracer/host/runs.hpp"
@@ -20,11 +21,14 @@ Trace read_once(const std::string& path, Observer* observer, const OnRead& on_re
     Trace trace{path, State(reader), reader.cut_short()};
     const bool recorded_its_end = reader.header().ending != format::Ending::none;
     trace.state.process.vanished = !recorded_its_end && writer_of(path, reader.header()) != Writer::running;
+    trace.pool_history.begin(trace.state);
     if (observer != nullptr) observer->begin(trace.state);
     while (const Event* event = reader.next()) {
+        trace.pool_history.see(*event, trace.state);
         trace.state.apply(*event);
         if (observer != nullptr) observer->see(*event, trace.state);
     }
+    trace.pool_history.finish(trace.state);
     // What happened between the last record and the end is unknown, so the ending says nothing about that record.
     if (trace.cut_short || reader.header().abandoned != 0) trace.state.ledger.open_creates.clear();
     return trace;
@@ -127,6 +131,13 @@ std::vector<std::string> caveats(const Trace& trace) {
         lines.push_back(fmt::format("{} was opened with RTLD_DEEPBIND, which hides its CUDA calls from cuguard.",
                                     printable(spot.library)));
     }
+    return lines;
+}
+
+std::vector<std::string> caveats_of_report(const Trace& trace) {
+    std::vector<std::string> lines = caveats(trace);
+    const bool is_whole = !trace.cut_short && trace.state.process.header.abandoned == 0;
+    for (std::string& line : unseen_pools(trace.state, is_whole)) lines.push_back(std::move(line));
     return lines;
 }
 

@@ -1,6 +1,7 @@
 // Finds and opens the traces that a command was pointed at.
 #pragma once
 
+#include "tools/common/pool_history.hpp"
 #include "tracer/base/system.hpp"
 #include "tracer/diagnosis/verdict.hpp"
 
@@ -29,6 +30,7 @@ struct Trace {
     std::string path;
     State state;
     bool cut_short = false;
+    PoolHistory pool_history{};
 };
 
 /// Shown each event just after the state has taken it in.
@@ -55,6 +57,9 @@ std::pair<bool, uint64_t> precedence(const Verdict& verdict);
 
 /// What a reader must know about the trace's completeness, a sentence each.
 std::vector<std::string> caveats(const Trace& trace);
+
+/// The same, and which frameworks' pools were not seen.
+std::vector<std::string> caveats_of_report(const Trace& trace);
 
 /// "python train.py", printable.
 std::string program_of(const Process& process);

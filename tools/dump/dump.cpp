@@ -12,17 +12,21 @@ class OuterFirst : public Observer {
 public:
     explicit OuterFirst(Printer& printer) : printer_(printer) {}
 
-    void begin(const State& /*state*/) override {
+    void begin(const State& state) override {
         if (began_)
             fmt::print(
                 stderr,
                 "cuguard: the process overwrote calls that had yet to be read; starting again from its oldest\n");
         began_ = true;
         held_.clear();
+        pools_.clear();
+        for (const PoolSummary& pool : state.pools()) pools_.push_back({.kind = pool.kind, .device = pool.device});
     }
 
     void see(const Event& event, const State& state) override {
         if (event.kind == Event::Kind::note) printer_.note(event.note, state);
+        if (event.kind == Event::Kind::pool_sample) pass_sample(event, state);
+        if (event.kind == Event::Kind::tensor) pass_tensor(event, state);
         if (event.kind != Event::Kind::call || event.call.is(Call::started)) return;
         if (event.call.depth > 0) return held_[event.call.place.thread].push_back(event.call);
         printer_.call(event.call, state);
@@ -40,6 +44,22 @@ public:
     }
 
 private:
+    void pass_sample(const Event& event, const State& state) {
+        if (event.sample.id < pools_.size()) pools_[event.sample.id].allocated = event.sample.allocated;
+        printer_.sample(event.time, event.sample, state);
+        printer_.flush(false);
+    }
+
+    void pass_tensor(const Event& event, const State& state) {
+        if (event.tensor.pool >= pools_.size()) return;
+        TensorEvent& latest = pools_[event.tensor.pool];
+        latest.time = event.time;
+        latest.change = event.tensor;
+        if (latest.allocated) *latest.allocated += static_cast<uint64_t>(event.tensor.bytes);
+        printer_.tensor(latest, state);
+        printer_.flush(false);
+    }
+
     void release(std::vector<Call>& calls, const State& state) {
         std::ranges::stable_sort(calls, {}, [](const Call& call) { return std::pair(call.start, call.depth); });
         for (const Call& call : calls) printer_.call(call, state);
@@ -48,6 +68,7 @@ private:
     Printer& printer_;
     bool began_ = false;
     std::map<uint32_t, std::vector<Call>> held_;
+    std::vector<TensorEvent> pools_;  ///< the latest of each
 };
 
 }  // namespace

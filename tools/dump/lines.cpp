@@ -14,6 +14,7 @@ constexpr std::pair<Call::Flag, std::string_view> marks[] = {
 
 class Text final : public Printer {
     void call(const Call& call, const State& state) override {
+        if (call.is(Call::in_pool)) return refusal(call, state);
         start_line(call.start, call.place.thread, state);
         print(FMT_COMPILE("{:{}}{}"), "", 2 * call.depth, describe(call));
         if (!call.is(Call::started))
@@ -30,8 +31,22 @@ class Text final : public Printer {
         for (const auto& [flag, mark] : marks) {
             if (call.is(flag)) print(FMT_COMPILE(", {}"), mark);
         }
-        const std::string& origin = origins_.of(call, state);
-        print(FMT_COMPILE("{}{}\n"), origin.empty() ? "" : ", at ", origin);
+        end_line(", at ", call.stack, state);
+    }
+
+    /// Its `start` is only when the pool last granted something.
+    void refusal(const Call& call, const State& state) {
+        start_line(call.end, call.place.thread, state);
+        print(FMT_COMPILE("{}, GPU {}"), describe(call), call.device());
+        end_line(", at ", call.stack, state);
+    }
+
+    void tensor(const TensorEvent& tensor, const State& state) override {
+        start_line(tensor.time, name_of(tensor.kind), state);
+        print(FMT_COMPILE("tensor {}(pointer={:#x}, bytes={}), GPU {}"), tensor.is_free() ? "free" : "allocation",
+              tensor.change.address, tensor.bytes(), tensor.device);
+        if (tensor.allocated) print(FMT_COMPILE(", {} in tensors"), format_size(*tensor.allocated));
+        end_line(tensor.is_free() ? ", made at " : ", at ", tensor.change.stack, state);
     }
 
     void note(const Note& note, const State& state) override {
@@ -49,9 +64,15 @@ class Text final : public Printer {
         origins_.clear();
     }
 
-    void start_line(Ticks time, uint32_t thread, const State& state) {
+    void end_line(std::string_view before_origin, uint32_t stack, const State& state) {
+        const std::string& origin = origins_.of(stack, state);
+        print(FMT_COMPILE("{}{}\n"), origin.empty() ? "" : before_origin, origin);
+    }
+
+    /// `actor` is a thread or, since a tensor's is not recorded, a framework.
+    void start_line(Ticks time, auto actor, const State& state) {
         const int64_t micros = state.process.duration(time).count() / 1000;
-        print(FMT_COMPILE("{:4}.{:06} [{}] "), micros / 1'000'000, micros % 1'000'000, thread);
+        print(FMT_COMPILE("{:4}.{:06} [{}] "), micros / 1'000'000, micros % 1'000'000, actor);
     }
 
     Origins origins_{[](const std::string& text) { return text; }};
@@ -60,6 +81,7 @@ class Text final : public Printer {
 /// Names and numbers of our own need no escaping, and a JSON library would take ten times as long over them.
 class JsonLines final : public Printer {
     void call(const Call& call, const State& state) override {
+        if (call.is(Call::in_pool)) return refusal(call, state);
         const CallInfo& row = call.info();
         const bool returned = !call.is(Call::started);
         print(FMT_COMPILE(R"({{"call":"{}","status":"{}","code":{},"depth":{},"args":{{)"), +row.name,
@@ -85,7 +107,34 @@ class JsonLines final : public Printer {
         for (const auto& [flag, mark] : marks) {
             if (call.is(flag)) print(FMT_COMPILE(R"(,"{}":true)"), mark);
         }
-        if (call.stack != 0) print(FMT_COMPILE(R"(,"origin":{})"), origins_.of(call, state));
+        end_object(call.stack, state);
+    }
+
+    /// It has the keys that every call has.
+    void refusal(const Call& call, const State& state) {
+        print(FMT_COMPILE(R"({{"call":"{}","status":"no room","code":{},"depth":0,"args":{{"bytes":{}}},"thread":{})"),
+              call.name(), call.status, call.bytes(), call.place.thread);
+        print_moment_in_pool(call.end, call.device(), state);
+        end_object(call.stack, state);
+    }
+
+    void tensor(const TensorEvent& tensor, const State& state) override {
+        print(FMT_COMPILE(R"({{"call":"tensor {}","status":"done","code":0,"depth":0,)"),
+              tensor.is_free() ? "free" : "allocation");
+        print(FMT_COMPILE(R"("args":{{"pointer":"{:#x}","bytes":{}}},"thread":null,"framework":"{}")"),
+              tensor.change.address, tensor.bytes(), name_of(tensor.kind));
+        if (tensor.allocated) print(FMT_COMPILE(R"(,"allocated_bytes":{})"), *tensor.allocated);
+        print_moment_in_pool(tensor.time, tensor.device, state);
+        end_object(tensor.change.stack, state);
+    }
+
+    void print_moment_in_pool(Ticks time, int device, const State& state) {
+        print(FMT_COMPILE(R"(,"pid":{},"time_ns":{},"duration_ns":0,"live_bytes":{},"device":{},"in_pool":true)"),
+              state.process.header.pid, state.process.duration(time).count(), state.ledger.live_bytes, device);
+    }
+
+    void end_object(uint32_t stack, const State& state) {
+        if (stack != 0) print(FMT_COMPILE(R"(,"origin":{})"), origins_.of(stack, state));
         print(FMT_COMPILE("{}}}\n"), state.process.simulated() ? R"(,"simulated":true)" : "");
     }
 

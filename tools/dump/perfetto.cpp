@@ -1,5 +1,5 @@
-// Perfetto's own format: calls as slices, interventions as instants and memory as counters. The field numbers are those
-// of its perfetto_trace.proto.
+// Perfetto's own format: calls as slices, memory as counters, and interventions, refusals and tensors as instants. The
+// field numbers are those of its perfetto_trace.proto.
 #include <set>
 
 #include "tools/dump/printer.hpp"
@@ -66,11 +66,23 @@ class Perfetto final : public Printer {
         uint64_t track = 0;
         uint64_t value = 0;
     };
+    /// It is put together only when the counter gets its track.
+    struct CounterName {
+        std::string_view pattern;
+        int device = 0;
+        std::string_view framework{};
+    };
     struct Counters {
         Counter allocated, hidden, free;
     };
 
+    struct Pool {
+        Counter allocated, reserved;
+        uint64_t tensors_track = 0;
+    };
+
     void call(const Call& call, const State& state) override {
+        if (call.is(Call::in_pool)) return refusal(call, state);
         const CallInfo& row = call.info();
         const bool returned = !call.is(Call::started);
         const uint64_t thread = thread_track(call.place.thread, state);
@@ -90,10 +102,74 @@ class Perfetto final : public Printer {
             }
             if (call.status != 0 || !returned)
                 annotate(status_key, returned ? status_name(row.api, call.status) : "never returned");
-            if (call.stack != 0) annotate(origin_key, origins_.of(call, state));
+            if (call.stack != 0) annotate(origin_key, origins_.of(call.stack, state));
         });
         if (returned) write_event(slice_end, thread, call.end, state, [] {});
         if (call.depth == 0) count(call, state);
+    }
+
+    void refusal(const Call& call, const State& state) {
+        const uint64_t thread = thread_track(call.place.thread, state);
+        const uint64_t bytes_key = intern(interned::annotation_name, "bytes");
+        const uint64_t status_key = intern(interned::annotation_name, "status");
+        const uint64_t origin_key = intern(interned::annotation_name, "origin");
+        write_event(instant, thread, call.end, state, [&] {
+            out_.text(event::name, call.name());
+            annotate(bytes_key, Encoding::size, call.bytes());
+            annotate(status_key, "no room");
+            if (call.stack != 0) annotate(origin_key, origins_.of(call.stack, state));
+        });
+    }
+
+    void tensor(const TensorEvent& tensor, const State& state) override {
+        Pool& pool = pools_[tensor.change.pool];
+        const std::string_view framework = name_of(tensor.kind);
+        if (pool.tensors_track == 0) {
+            const uint64_t parent = process_track(state);
+            pool.tensors_track = write_track([&] {
+                out_.number(track::parent, parent);
+                out_.text(track::name, fmt::format("GPU {} {} tensors", tensor.device, framework));
+            });
+        }
+        const uint64_t name = intern(interned::event_name, tensor.is_free() ? "tensor free" : "tensor allocation");
+        const uint64_t pointer_key = intern(interned::annotation_name, "pointer");
+        const uint64_t bytes_key = intern(interned::annotation_name, "bytes");
+        const uint64_t origin_key = intern(interned::annotation_name, "origin");
+        write_event(instant, pool.tensors_track, tensor.time, state, [&] {
+            out_.number(event::name_id, name);
+            annotate(pointer_key, Encoding::pointer, tensor.change.address);
+            annotate(bytes_key, Encoding::size, tensor.bytes());
+            if (tensor.change.stack != 0) annotate(origin_key, origins_.of(tensor.change.stack, state));
+        });
+        if (tensor.allocated)
+            set(pool.allocated, *tensor.allocated, tensor.time, state,
+                {"GPU {} {} allocated", tensor.device, framework});
+    }
+
+    void sample(Ticks time, const PoolSample& sample, const State& state) override {
+        Pool& pool = pools_[sample.id];
+        const std::string_view framework = name_of(sample.kind);
+        set(pool.allocated, sample.allocated, time, state, {"GPU {} {} allocated", sample.device, framework});
+        set(pool.reserved, sample.reserved, time, state, {"GPU {} {} reserved", sample.device, framework});
+    }
+
+    /// The board has each pool's exact peak, which may lie between samples, and its end.
+    void count_board(const State& state) {
+        for (const PoolSummary& pool : state.pools()) {
+            const Ticks end = std::max(state.last_time, pool.peak_time);
+            PoolSample point{pool.id, pool.kind, pool.device, pool.peak_allocated, pool.reserved_at_peak};
+            if (state.process.about.tensors != "all") count_anew(pool.peak_time, point, state);
+            point.allocated = pool.allocated;
+            point.reserved = pool.reserved;
+            count_anew(end, point, state);
+        }
+    }
+
+    /// For a point that is out of order, and so cannot be left out for being equal to the last.
+    void count_anew(Ticks time, const PoolSample& point, const State& state) {
+        Pool& pool = pools_[point.id];
+        pool.allocated.value = pool.reserved.value = UINT64_MAX;
+        sample(time, point, state);
     }
 
     void note(const Note& note, const State& state) override {
@@ -106,7 +182,9 @@ class Perfetto final : public Printer {
 
     void end_process(const Trace& trace) override {
         count_ledger(trace.state.last_time, trace.state);
+        count_board(trace.state);
         process_ = 0;
+        pools_.clear();
         threads_.clear();
         gpus_.clear();
         pinned_ = {};
@@ -118,29 +196,29 @@ class Perfetto final : public Printer {
         const bool answered = call.memory.total == 0 && call.status == 0 && call.info().has(Role::free);
         const uint64_t free = answered ? call[Role::free] : call.memory.free_after;
         if (free != Memory::unknown && static_cast<size_t>(call.device()) < gpus_.size())
-            set(gpus_[call.device()].free, free, call.end, state, "GPU {} free, when last read", call.device(), true);
+            set(gpus_[call.device()].free, free, call.end, state, {"GPU {} free, when last read", call.device()}, true);
     }
 
     void count_ledger(Ticks time, const State& state) {
         gpus_.resize(state.ledger.gpus.size());
         for (int device = 0; const Gpu& gpu : state.ledger.gpus) {
-            set(gpus_[device].allocated, gpu.live_bytes, time, state, "GPU {} allocated", device);
-            set(gpus_[device].hidden, gpu.hidden_handle_bytes, time, state, "GPU {} handles, beyond allocations",
-                device);
+            set(gpus_[device].allocated, gpu.live_bytes, time, state, {"GPU {} allocated", device});
+            set(gpus_[device].hidden, gpu.hidden_handle_bytes, time, state,
+                {"GPU {} handles, beyond allocations", device});
             ++device;
         }
-        set(pinned_, state.ledger.host_bytes, time, state, "Pinned host memory", 0);
+        set(pinned_, state.ledger.host_bytes, time, state, {"Pinned host memory"});
     }
 
     /// A counter gets its track when it first leaves 0, or at once if `always`.
-    void set(Counter& target, uint64_t value, Ticks time, const State& state, fmt::format_string<int&> name, int device,
+    void set(Counter& target, uint64_t value, Ticks time, const State& state, const CounterName& name,
              bool always = false) {
         if (std::exchange(target.value, value) == value && !always) return;
         if (target.track == 0) {
             const uint64_t parent = process_track(state);
             target.track = write_track([&] {
                 out_.number(track::parent, parent);
-                out_.text(track::name, fmt::format(name, device));
+                out_.text(track::name, fmt::format(fmt::runtime(name.pattern), name.device, name.framework));
                 out_.message(track::counter, [&] { out_.number(counter_unit, unit_bytes); });
             });
         }
@@ -221,7 +299,7 @@ class Perfetto final : public Printer {
     void write_event(EventType type, uint64_t on, Ticks time, const State& state, auto fill) {
         write([&] {
             out_.number(packet::timestamp, state.process.header.start_unix_ns + state.process.duration(time).count());
-            if (type == slice_begin) out_.number(packet::flags, needs_state);
+            if (type == slice_begin || type == instant) out_.number(packet::flags, needs_state);
             out_.message(packet::event, [&] {
                 out_.number(event::type, type);
                 out_.number(event::track, on);
@@ -252,6 +330,7 @@ class Perfetto final : public Printer {
     uint32_t pid_ = 0;
     std::map<uint32_t, uint64_t> threads_;
     std::vector<Counters> gpus_;
+    std::map<uint32_t, Pool> pools_;
     Counter pinned_;
     Origins origins_{[](const std::string& text) { return text; }};
 };

@@ -16,10 +16,9 @@ class Origins {
 public:
     explicit Origins(std::string (*encode)(const std::string&)) : encode_(encode) {}
 
-    const std::string& of(const Call& call, const State& state) {
-        const auto [entry, added] = known_.try_emplace(call.stack);
-        if (added && call.stack != 0)
-            entry.value() = encode_(printable(origin_of(state, state.stack(call.stack), namer_)));
+    const std::string& of(uint32_t stack, const State& state) {
+        const auto [entry, added] = known_.try_emplace(stack);
+        if (added && stack != 0) entry.value() = encode_(printable(origin_of(state, state.stack(stack), namer_)));
         return entry->second;
     }
     void clear() { known_.clear(); }
@@ -30,6 +29,19 @@ private:
     tsl::robin_map<uint32_t, std::string> known_;
 };
 
+/// A tensor's allocation or free, with its pool as that left it.
+struct TensorEvent {
+    Ticks time = 0;
+    TensorChange change;
+    PoolKind kind{};
+    int device = 0;
+    /// Empty if the oldest events were dropped, until the pool's next sample.
+    std::optional<uint64_t> allocated;
+
+    bool is_free() const { return change.bytes < 0; }
+    uint64_t bytes() const { return is_free() ? -static_cast<uint64_t>(change.bytes) : change.bytes; }
+};
+
 class Printer {
 public:
     virtual ~Printer() = default;
@@ -37,6 +49,8 @@ public:
     /// `state` is as it was just after the program's own call returned. Calls come before those made inside them.
     virtual void call(const Call& call, const State& state) = 0;
     virtual void note(const Note& /*note*/, const State& /*state*/) {}
+    virtual void tensor(const TensorEvent& tensor, const State& state) = 0;
+    virtual void sample(Ticks /*time*/, const PoolSample& /*sample*/, const State& /*state*/) {}
     virtual void end_process(const Trace& /*trace*/) {}
     virtual void end() {}
 

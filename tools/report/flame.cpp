@@ -65,8 +65,9 @@ std::vector<FlameNode> flame_graph(const State& state, const Breakdown& breakdow
     for (const Share& share : breakdown.shares) {
         const uint64_t bytes = share.tally.bytes;
         if (bytes == 0) continue;
-        const Stack& stack = state.stack(share.stack);
         size_t node = tree.add(0, share.part, bytes);
+        if (!share.has_holder()) continue;
+        const Stack& stack = state.stack(share.stack);
         for (const PythonFrame& frame : stack.python | std::views::reverse) {
             if (frame.file.starts_with("<frozen ")) continue;
             node = tree.add(node, fmt::format("{} ({})", frame.function, describe(state, frame)), bytes,

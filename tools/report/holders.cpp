@@ -2,17 +2,35 @@
 
 #include <fmt/format.h>
 
+#include "tracer/base/text.hpp"
+#include "tracer/state/source.hpp"
+
 namespace cuguard {
 namespace {
 
 using Moment = Holders::Moment;
 using Row = Holders::Row;
 
+bool has_tensors(const Breakdown& breakdown) {
+    return std::ranges::count(breakdown.parts, Part::Kind::tensors, &Part::kind) > 0;
+}
+
+/// Whether the end shows a job in the midst of its work, and not what it left behind.
+bool ends_in_full_use(const Process& process, const Breakdown& end) {
+    return process.header.ending != format::Ending::exited && has_tensors(end);
+}
+
+std::string name_of_end(const Process& process, const Breakdown& end) {
+    if (!process.ended()) return "now";
+    if (ends_in_full_use(process, end)) return "at the end";
+    return "never freed";
+}
+
 std::vector<Moment> moments_of(const Member& member, int device) {
     const State& state = member.state();
     // A process that got no context has only NVML's figures.
     const bool known = static_cast<size_t>(device) < state.ledger.gpus.size();
-    Breakdown peak = known ? at_peak(state, device) : Breakdown{};
+    Breakdown peak = known ? at_peak(*member.trace, device) : Breakdown{};
     std::optional<Breakdown> failure = member.failure_on(device);
     const auto alike = [](const Share& a, const Share& b) {
         return a.stack == b.stack && a.tally.bytes == b.tally.bytes;
@@ -23,7 +41,8 @@ std::vector<Moment> moments_of(const Member& member, int device) {
     if (!coincide) moments.push_back({"peak", std::move(peak)});
     if (failure)
         moments.push_back({coincide && failure->held > 0 ? "peak and failure" : "failure", std::move(*failure)});
-    moments.push_back({state.process.ended() ? "never freed" : "now", known ? at_end(state, device) : Breakdown{}});
+    Breakdown end = known ? at_end(state, device) : Breakdown{};
+    moments.push_back({name_of_end(state.process, end), std::move(end)});
     return moments;
 }
 
@@ -51,7 +70,16 @@ std::vector<Row> part_rows(std::span<const Moment> moments) {
     return rows;
 }
 
-std::string detail_of(const CallSite& site) {
+std::string detail_of_tensors(const State& state, const CallSite& site) {
+    std::string detail =
+        site.tally.count > 0 ? counted(site.tally.count, fmt::format("{} tensor", site.framework)) : site.part;
+    const std::string script = script_origin_of(state, state.stack(site.stack));
+    if (!script.empty()) detail += ", called at " + printable(script);
+    return detail;
+}
+
+std::string detail_of(const State& state, const CallSite& site) {
+    if (site.kind == Part::Kind::tensors) return detail_of_tensors(state, site);
     if (site.kind == Part::Kind::allocations)
         return counted(site.tally.count, "allocation") + (site.part.ends_with(" pool") ? ", " + site.part : "");
     const std::string_view singular = std::string_view(site.part).substr(0, site.part.size() - 1);
@@ -61,16 +89,18 @@ std::string detail_of(const CallSite& site) {
 std::vector<Row> site_rows(const State& state, std::span<const Moment> moments, size_t top, const FrameNamer& namer) {
     struct Candidate {
         Row row;
+        uint32_t stack = 0;
         bool listed = false;
     };
     std::vector<Candidate> all;
-    std::map<std::pair<std::string, std::string>, size_t> index;
+    std::map<std::tuple<std::string, std::string_view, std::string>, size_t> index;
     for (size_t column = 0; column < moments.size(); ++column) {
         for (size_t place = 0; const CallSite& site : call_sites(state, moments[column].breakdown, namer)) {
-            const auto [entry, added] = index.try_emplace({site.where, site.part}, all.size());
+            const auto [entry, added] = index.try_emplace({site.where, site.file, site.part}, all.size());
             if (added) {
-                all.push_back({{site.where, detail_of(site), site.part, Part{site.kind}.kind_name(),
-                                std::vector<int64_t>(moments.size())}});
+                all.push_back({{site.where, detail_of(state, site), site.part, Part{site.kind}.kind_name(),
+                                std::vector<int64_t>(moments.size())},
+                               site.stack});
             }
             all[entry->second].row.bytes[column] = static_cast<int64_t>(site.tally.bytes);
             all[entry->second].listed |= place++ < top;
@@ -82,6 +112,9 @@ std::vector<Row> site_rows(const State& state, std::span<const Moment> moments, 
     Row rest{.label = counted(unlisted, "more call site"), .bytes = std::vector<int64_t>(moments.size())};
     for (Candidate& candidate : all) {
         if (candidate.listed || unlisted == 1) {
+            // The line that happened to need a handle first says nothing about it.
+            if (candidate.row.kind != "handles")
+                candidate.row.source = printable(source_text(state, state.stack(candidate.stack)));
             rows.push_back(std::move(candidate.row));
         } else {
             std::ranges::transform(rest.bytes, candidate.row.bytes, rest.bytes.begin(), std::plus<uint64_t>{});
@@ -95,7 +128,8 @@ std::vector<Row> site_rows(const State& state, std::span<const Moment> moments, 
 
 Holders::Holders(const Member& member, int device, size_t top, const FrameNamer& namer)
     : moments(moments_of(member, device)),
-      parts(part_rows(std::span(moments).first(moments.size() - 1))),
+      measured(moments.size() - (ends_in_full_use(member.process(), moments.back().breakdown) ? 0 : 1)),
+      parts(part_rows(std::span(moments).first(measured))),
       sites(site_rows(member.state(), moments, top, namer)) {
     const Breakdown& first = moments.front().breakdown;
     std::string about = device_name(member.state(), device);

@@ -56,6 +56,26 @@ std::vector<std::string> sentences(const Merger<std::string>& merger, bool sever
     return lines;
 }
 
+std::vector<GrowthNotice> merge_growth(const std::vector<Member>& members, const FrameNamer& namer) {
+    Merger<Growing> merger;
+    for (const Member& member : members) {
+        // Its verdict says it all.
+        if (member.failure && member.failure->cause == "tensor-leak") continue;
+        for (const PoolSummary& pool : member.state().pools()) {
+            const std::optional<Growing> growing = growing_in(member.state(), pool, namer);
+            if (!growing) continue;
+            const std::string first_line = growing->lines.empty() ? "" : growing->lines.front().place;
+            merger.add(first_line, *growing, member);
+        }
+    }
+    std::vector<GrowthNotice> notices;
+    for (const auto& [first, sharers] : merger.groups) {
+        notices.push_back(growth_notice(sharers.front()->state(), first));
+        if (members.size() > 1) notices.back().text += fmt::format(" [{}]", names_of(sharers));
+    }
+    return notices;
+}
+
 std::string key_of(const Verdict& verdict) { return verdict.call + " " + verdict.status + " " + verdict.cause; }
 
 bool ended_badly(const Process& process) { return process.ended() && !process.succeeded(); }
@@ -97,25 +117,32 @@ std::vector<MergedVerdict> merge_verdicts(const std::vector<Member>& members) {
     return merged;
 }
 
+bool was_refused_by_pool(const Member& member) {
+    const std::vector<Failure>& failures = member.state().failures.list;
+    return member.failure && member.failure->failure < failures.size() &&
+           failures[member.failure->failure].kind == Failure::Kind::pool;
+}
+
 std::string title_of(const std::vector<Member>& members) {
     const Member& first = members.front();
     if (members.size() == 1) return first.summary();
     if (!first.failure) return counted(members.size(), "process");
     const auto failed = std::ranges::count_if(members, [](const Member& member) { return member.failure.has_value(); });
-    return fmt::format("First to fail: {}, cause: {}. GPU calls failed in {} of {} processes", first.name(),
-                       first.failure->cause, failed, members.size());
+    const std::string_view what = std::ranges::any_of(members, was_refused_by_pool) ? "requests" : "calls";
+    return fmt::format("First to fail: {}, cause: {}. GPU {} failed in {} of {} processes", first.name(),
+                       first.failure->cause, what, failed, members.size());
 }
 
-/// Empty unless a process that had GPU memory ended badly.
+/// Empty unless a process that had GPU memory ended badly. A pool that was seen would have told of its refusal.
 std::string pool_hint(const std::vector<Member>& members) {
     const auto failed = std::ranges::find_if(
         members, [](const Member& m) { return ended_badly(m.process()) && m.state().ledger.peak_bytes > 0; });
     if (failed == members.end() || failed->devices().empty()) return {};
-    const std::vector<Part> parts = at_peak(failed->state(), failed->devices().front()).parts;
+    const std::vector<Part> parts = at_peak(*failed->trace, failed->devices().front()).parts;
     if (parts.empty() || parts.front().kind != Part::Kind::allocations) return {};
     return fmt::format(
-        "An out-of-memory error inside a framework's own pool ({} here) is invisible to cuguard, and means that the "
-        "batch must be smaller.",
+        "An out-of-memory error inside a framework's own pool ({} here) would be invisible to cuguard. If the job "
+        "died of one, a smaller batch may help.",
         format_size(parts.front().bytes));
 }
 
@@ -161,6 +188,7 @@ Overview::Overview(std::span<const Trace> traces, const FrameNamer& namer) {
     put_in_order(members);
     verdicts = merge_verdicts(members);
     title = title_of(members);
+    growth = merge_growth(members, namer);
 
     Merger<std::string> under_way;
     Merger<std::string> survived;
@@ -187,7 +215,7 @@ Overview::Overview(std::span<const Trace> traces, const FrameNamer& namer) {
             done.add(kind, "cuguard " + printable(record.first.text) + more, member);
         }
         // Those that differ only in a number are one.
-        for (const std::string& line : cuguard::caveats(*member.trace))
+        for (const std::string& line : caveats_of_report(*member.trace))
             limits.add(fmt::to_string(fmt::join(split(line, "0123456789"), "")), line, member);
     }
     const bool several = members.size() > 1;

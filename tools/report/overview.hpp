@@ -3,6 +3,7 @@
 
 #include "tools/common/breakdown.hpp"
 #include "tools/common/traces.hpp"
+#include "tools/report/growth_notice.hpp"
 
 namespace cuguard {
 
@@ -40,6 +41,7 @@ struct Overview {
     bool simulated = false;
     std::string title;
     std::vector<MergedVerdict> verdicts;  ///< unrecovered
+    std::vector<GrowthNotice> growth;
     // Sentences.
     std::vector<std::string> outcome;  ///< what there is to say besides the verdicts, or in their place
     std::vector<std::string> recovered;

@@ -46,9 +46,18 @@ Json rows_json(const std::vector<Holders::Row>& rows) {
                         {"detail", row.detail},
                         {"part", row.part},
                         {"kind", row.kind},
-                        {"bytes", row.bytes}});
+                        {"bytes", row.bytes},
+                        {"source", row.source}});
     }
     return list;
+}
+
+/// Empty if the call succeeded.
+std::string outcome_of(const Call& call) {
+    if (call.is(Call::started)) return "has not returned";
+    if (call.is(Call::in_pool)) return "no room";
+    if (call.status == 0) return {};
+    return std::string(status_name(call.info().api, call.status));
 }
 
 /// One process's part of the page. Long lists are of arrays, whose fields page.js names.
@@ -68,7 +77,7 @@ public:
         return {{"name", member_.name()},
                 {"summary", member_.summary()},
                 {"start", seconds(history_.start)},
-                {"end", seconds(state_.last_time)},
+                {"end", seconds(history_.tensors.end())},
                 {"gpus", std::move(gpus)},
                 {"interventions", std::move(interventions)},
                 {"callCount", state_.calls},
@@ -92,7 +101,7 @@ private:
         const auto series = history_.gpus.find(device);
         const bool changed = series != history_.gpus.end();
         for (const Point& point : changed ? std::span(series->second.points) : std::span<const Point>())
-            points.push_back({seconds(point.time), point.live, point.inside, point.hidden, point.rest});
+            points.push_back({seconds(point.time), point.live, point.inside, point.hidden, point.rest, point.pooled});
         const Gpu ledger = static_cast<size_t>(device) < state_.ledger.gpus.size() ? state_.ledger.gpus[device] : Gpu{};
         return {{"device", device},
                 {"title", holders.title},
@@ -103,27 +112,45 @@ private:
                 {"moments", std::move(moments)},
                 {"parts", rows_json(holders.parts)},
                 {"sites", rows_json(holders.sites)},
+                {"measured", holders.measured},
                 {"points", std::move(points)},
+                {"tensors", tensors(device)},
                 {"thinned", changed && series->second.thinned}};
+    }
+
+    /// Null if no pool was seen there.
+    Json tensors(int device) const {
+        const auto found = history_.tensors.gpus.find(device);
+        if (found == history_.tensors.gpus.end()) return {};
+        const TensorHistory::Card& card = found->second;
+        Json lines = Json::array();
+        for (const std::string& line : card.lines) lines.push_back(shortened(printable(line)));
+        Json points = Json::array();
+        for (const TensorPoint& point : card.series.points) {
+            Json& row = points.emplace_back(Json{seconds(point.time), point.allocated, point.highest});
+            for (const uint64_t bytes : std::span(point.lines).first(card.lines.size())) row.push_back(bytes);
+        }
+        return {{"lines", std::move(lines)},
+                {"points", std::move(points)},
+                {"peak", card.peak},
+                {"peakTime", seconds(card.peak_time)},
+                {"sampled", state_.process.about.tensors != "all"}};
     }
 
     Json call(const History::Entry& entry) {
         const Call& call = entry.call;
-        const bool returned = !call.is(Call::started);
         const auto [origin, added] = origin_index_.try_emplace(call.stack, origins_.size());
         if (added) origins_.push_back(shortened(printable(origin_of(state_, state_.stack(call.stack), namer_))));
         const std::string text = describe(call);
         const size_t open = text.find('(') + 1;
         const bool is_create = call.info().effect == Effect::create;
-        const bool failed = !returned || is_failure(call);
+        const bool failed = call.is(Call::started) || is_failure(call);
         return {seconds(call.start),
                 state_.process.duration(call.end - call.start).count(),
                 call.depth,
-                +call.info().name,
+                call.name(),
                 text.substr(open, text.find(')') - open),
-                !returned          ? "has not returned"
-                : call.status != 0 ? status_name(call.info().api, call.status)
-                                   : "",
+                outcome_of(call),
                 failed      ? "failure"
                 : is_create ? "create"
                             : "",
@@ -157,7 +184,7 @@ Json details_json(std::span<const Member> members, const FrameNamer& namer) {
     Progress progress(paths);
     Json details = Json::array();
     for (const Member& member : members) {
-        const History history(*member.trace, budget, progress.on_read());
+        const History history(*member.trace, budget, namer, progress.on_read());
         details.push_back(Detail(member, history, flame_nodes, namer).json());
     }
     return details;
@@ -173,6 +200,9 @@ Json page_json(const Overview& overview, const FrameNamer& namer) {
                             {"advice", first.advice},
                             {"also", also}});
     }
+    Json growth = Json::array();
+    for (const GrowthNotice& notice : overview.growth)
+        growth.push_back({{"text", notice.text}, {"sources", notice.sources}});
     const std::span members(overview.members);
     Json rows = Json::array();
     for (const Member& member : members.first(std::min(members.size(), listed_members))) rows.push_back(member.row());
@@ -181,6 +211,7 @@ Json page_json(const Overview& overview, const FrameNamer& namer) {
             {"simulated", overview.simulated},
             {"verdicts", std::move(verdicts)},
             {"outcome", overview.outcome},
+            {"growth", std::move(growth)},
             {"recovered", overview.recovered},
             {"interventions", overview.interventions},
             {"caveats", overview.caveats},

@@ -19,6 +19,7 @@ using Colour = fmt::terminal_color;
 constexpr size_t members_shown = 16;
 constexpr size_t verdicts_explained = 2;
 constexpr size_t sites_shown = 4;
+constexpr size_t stretches_shown = 6;
 constexpr size_t bar_width = 16;
 
 constexpr fmt::text_style bold = fmt::emphasis::bold;
@@ -42,6 +43,14 @@ size_t columns_of(std::string_view text) {
     return std::ranges::count_if(text, [](char c) { return (c & 0xc0) != 0x80; });
 }
 
+fmt::text_style style_of_part(std::string_view kind) {
+    if (kind == "tensors" || kind == "allocations") return fg(Colour::blue);
+    if (kind == "idle") return fg(Colour::cyan);
+    if (kind == "handles") return fg(Colour::yellow);
+    if (kind == "free") return fg(Colour::green);
+    return faint;
+}
+
 class Screen {
 public:
     Screen(bool all, const FrameNamer& namer) : all_(all), namer_(namer) {}
@@ -52,6 +61,8 @@ public:
             print_verdict(verdict, all_ || place++ < verdicts_explained);
         for (const std::string& line : overview.outcome) fmt::print("{}\n", line);
         if (!overview.outcome.empty()) fmt::print("\n");
+
+        for (const GrowthNotice& notice : overview.growth) print_growth(notice);
 
         const bool several = overview.members.size() > 1;
         if (several) print_members(overview.members);
@@ -75,6 +86,12 @@ private:
         for (size_t i = 2; explain && i < lines.size(); ++i)
             fmt::print("{}\n", i < 2 + verdict.first.evidence.size() ? lines[i] : styled(fg(Colour::green), lines[i]));
         if (!verdict.also.empty()) fmt::print("{}\n", verdict.also);
+        fmt::print("\n");
+    }
+
+    void print_growth(const GrowthNotice& notice) const {
+        fmt::print("{}\n", styled(fg(Colour::yellow), notice.text));
+        for (const std::string& source : notice.sources) fmt::print("    {}\n", source);
         fmt::print("\n");
     }
 
@@ -106,6 +123,8 @@ private:
             if (std::exchange(first, false) || all_) {
                 fmt::print("{}\n", styled(bold, prefix + holders.title));
                 print_tables(holders);
+                print_courses(*member.trace, device);
+                fmt::print("\n");
                 continue;
             }
             std::vector<std::string> parts;
@@ -136,13 +155,34 @@ private:
         };
 
         const uint64_t total = holders.moments.front().breakdown.total;
-        if (!holders.parts.empty()) heading(holders.moments.size() - 1);
+        if (!holders.parts.empty()) heading(holders.measured);
         for (const Holders::Row& row : holders.parts) fmt::print("{}  {}{}\n", sizes(row), bar(row, total), row.label);
         if (!holders.note.empty()) fmt::print("  {}\n", holders.note);
         if (!holders.sites.empty()) heading(holders.moments.size());
-        for (const Holders::Row& row : holders.sites)
-            fmt::print("{}  {}{}\n", sizes(row), row.label, row.detail.empty() ? "" : styled(faint, "  " + row.detail));
-        fmt::print("\n");
+        for (const Holders::Row& row : holders.sites) {
+            const std::string figures = sizes(row);
+            fmt::print("{}  {}{}\n", figures, row.label, row.detail.empty() ? "" : styled(faint, "  " + row.detail));
+            if (!row.source.empty()) fmt::print("{:{}}    {}\n", "", figures.size(), styled(faint, row.source));
+        }
+    }
+
+    /// Each pool over time, in a few columns.
+    void print_courses(const Trace& trace, int device) const {
+        for (const auto& [id, course] : trace.pool_history.courses) {
+            const std::vector<PoolCourse::Stretch> stretches = course.coarser(stretches_shown);
+            if (stretches.size() < 2 || stretches.front().sample.device != device) continue;
+            std::string times;
+            std::string tensors;
+            std::string sizes;
+            for (const auto& [time, sample, most_reserved] : stretches) {
+                times += fmt::format("  {:>10}", "to " + format_time(trace.state.process.duration(time)));
+                tensors += fmt::format("  {:>10}", format_size(sample.highest));
+                sizes += fmt::format("  {:>10}", format_size(most_reserved));
+            }
+            const std::string_view framework = name_of(stretches.front().sample.kind);
+            fmt::print("{}\n{}  {} tensors, at most\n{}  {} pool, at most\n", styled(faint, times), tensors, framework,
+                       sizes, framework);
+        }
     }
 
     /// The row's share of the card in its last column, in eighths of a character.
@@ -152,11 +192,7 @@ private:
         const double share = std::clamp(static_cast<double>(row.bytes.back()) / static_cast<double>(total), 0.0, 1.0);
         const auto length = static_cast<size_t>(std::ceil(share * bar_width * 8));
         const std::string text = fmt::format("{:█<{}}{}", "", length / 8, eighths[length % 8]);
-        const fmt::text_style style = row.kind == "allocations" ? fg(Colour::blue)
-                                      : row.kind == "handles"   ? fg(Colour::yellow)
-                                      : row.kind == "free"      ? fg(Colour::green)
-                                                                : faint;
-        return styled(style, fmt::format("{:{}}", text, bar_width + 1));
+        return styled(style_of_part(row.kind), fmt::format("{:{}}", text, bar_width + 1));
     }
 
     bool colour_ = wants_colour();

@@ -34,9 +34,46 @@ function theme() {
   };
 }
 
+/** The peak that the timeline marks: that of the tensors, where a pool was seen. */
+const peakOf = (gpu) => gpu.tensors ?? gpu;
+
+/** A point wherever the allocations or the tensors change. */
+function pointsOf(gpu) {
+  const changes = [
+    ...gpu.points.map(([time, live, inside, hidden, rest, pooled]) => ({ time, live, inside, hidden, rest, pooled })),
+    ...(gpu.tensors?.points ?? []).map(([time, tensors, , ...lines]) => ({ time, tensors, lines })),
+  ].sort((a, b) => a.time - b.time);
+  let point = { live: 0, inside: 0, hidden: 0, rest: 0, pooled: 0, tensors: 0, lines: [] };
+  return changes.map((change) => (point = { ...point, ...change }));
+}
+
+/** A pool as layers: the chosen lines, its other tensors, and what is idle. */
+function poolLayers(gpu) {
+  if (!gpu.tensors) return [];
+  // A sample may be older than the pool's latest shrinking, so the layers share what there is, from the bottom up.
+  const tensors = (point) => Math.min(point.tensors, point.live - point.inside);
+  const below = (point, line) => Math.min(point.lines.slice(0, line).reduce((a, b) => a + b, 0), tensors(point));
+  return [
+    ...gpu.tensors.lines.map((name, line) => [literal(name), `line-${line}`, (point) => below(point, line + 1) - below(point, line)]),
+    ["Other tensors", "context", (point) => tensors(point) - below(point, Infinity)],
+    ["Idle cache", "idle", (point) => Math.max(point.pooled - tensors(point), 0)],
+  ];
+}
+
+/** The tensors come and go between samples, and this line shows how high they went. */
+function highWater(gpu) {
+  if (!gpu.tensors?.sampled) return [];
+  const { points } = gpu.tensors;
+  return [{
+    name: "Most in tensors between samples", x: points.map(([time]) => time), y: points.map(([, , highest]) => highest / MiB),
+    text: points.map(([, , highest]) => size(highest)), hovertemplate: "%{text}",
+    mode: "lines", line: { shape: "vh", width: 1, dash: "dot", color: colour("text") }, zorder: 1,
+  }];
+}
+
 /** Stacked areas. Each point holds until the next. */
 function layers(detail, gpu) {
-  const points = gpu.points.map(([time, live, inside, hidden, rest]) => ({ time, live, inside, hidden, rest }));
+  const points = pointsOf(gpu);
   if (points.length === 0) return [];
   // The context was there before the card was first asked.
   const firstRest = points.find((point) => point.rest)?.rest ?? 0;
@@ -46,7 +83,8 @@ function layers(detail, gpu) {
   const x = points.map((point) => point.time);
   let top = x.map(() => 0);
   return [
-    ["Allocations", "allocations", (point) => point.live - point.inside],
+    ...poolLayers(gpu),
+    ["Allocations", "allocations", (point) => Math.max(point.live - point.inside - Math.max(point.pooled, point.tensors), 0)],
     ["Library handles", "handles", (point) => point.inside + point.hidden],
     ["Context and other processes", "context-and-others", (point) => Math.min(point.rest || firstRest, room(point))],
   ]
@@ -84,10 +122,11 @@ function markers(detail, gpu) {
 function drawTimeline(element, detail, gpu, { range, wholeCard }) {
   const areas = layers(detail, gpu);
   const marks = markers(detail, gpu);
-  const highest = (areas.at(-1)?.y ?? []).reduce((a, b) => Math.max(a, b), gpu.peak / MiB);
+  const { peak, peakTime } = peakOf(gpu);
+  const highest = (areas.at(-1)?.y ?? []).reduce((a, b) => Math.max(a, b), peak / MiB);
   const showCard = gpu.total > 0 && wholeCard;
   const ceiling = Math.max(highest, showCard ? gpu.total / MiB : 0);
-  const late = gpu.peakTime - detail.start > (detail.end - detail.start) * 0.3;
+  const late = peakTime - detail.start > (detail.end - detail.start) * 0.3;
   const label = { showarrow: false, font: { color: colour("text"), size: 11.5 } };
   const annotations = [];
   const shapes = (marks.find((mark) => mark.name === "Failure")?.x ?? []).slice(-20).map((x) => ({
@@ -98,15 +137,15 @@ function drawTimeline(element, detail, gpu, { range, wholeCard }) {
     shapes.push({ type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color: colour("muted"), width: 1, dash: "4px,4px" } });
     annotations.push({ ...label, text: `card: ${size(gpu.total)}`, xref: "paper", x: late ? 0 : 1, xanchor: late ? "left" : "right", y, yanchor: "bottom" });
   }
-  if (gpu.peak > 0 && gpu.peakTime >= detail.start) {
+  if (peak > 0 && peakTime >= detail.start) {
     annotations.push({
-      ...label, text: `peak: ${size(gpu.peak)} allocated`, x: gpu.peakTime, y: gpu.peak / MiB,
+      ...label, text: `peak: ${size(peak)} ${gpu.tensors ? "of tensors" : "allocated"}`, x: peakTime, y: peak / MiB,
       showarrow: true, arrowhead: 6, arrowwidth: 1, arrowcolor: colour("muted"),
       ax: late ? -8 : 8, ayref: "y", ay: ceiling, xanchor: late ? "right" : "left", yanchor: "bottom",
     });
   }
   const axis = { gridcolor: colour("grid"), zeroline: false, ticklabelstandoff: 6, automargin: true };
-  Plotly.react(element, [...areas, ...marks], {
+  Plotly.react(element, [...areas, ...highWater(gpu), ...marks], {
     ...theme(), shapes, annotations, hovermode: "x unified", showlegend: true,
     margin: { l: 0, r: 4, t: 6, b: 0 },
     legend: { orientation: "h", traceorder: "normal", y: -0.12, itemclick: false, itemdoubleclick: false },

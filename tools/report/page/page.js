@@ -21,6 +21,18 @@ function make(tag, className, ...children) {
 
 /** Sets `quoted` words as code. */
 const prose = (text) => make("p", "", ...text.split(/`([^`]+)`/).map((piece, i) => (i % 2 ? make("code", "", piece) : piece)));
+const source = (text) => make("code", "source", text);
+
+/** An indented line is the source text of the sentence before it. */
+function evidence(lines) {
+  const items = [];
+  for (const line of lines) {
+    if (line.startsWith("  ") && items.length) items.at(-1).append(source(line.trim()));
+    else items.push(make("li", "", prose(line)));
+  }
+  return make("ul", "", ...items);
+}
+
 const count = (number) => number.toLocaleString("en");
 
 function duration(ns) {
@@ -60,11 +72,13 @@ function showFindings() {
     const fix = make("div", "fix", make("b", "", "Fix"), make("div", "", ...verdict.advice.map(prose)));
     fix.hidden = verdict.advice.length === 0;
     $("findings").append(make("section", "verdict", make("div", "head", cause, make("h2", "", verdict.headline)),
-      make("div", "body", make("ul", "", ...verdict.evidence.map((line) => make("li", "", prose(line)))), fix), make("p", "hint", verdict.also)));
+      make("div", "body", evidence(verdict.evidence), fix), make("p", "hint", verdict.also)));
   }
-  const notes = [["Outcome", data.outcome], ["Survived", data.recovered], ["Interventions", data.interventions], ["Caveats", data.caveats]]
+  const growth = data.growth.flatMap(({ text, sources }) => [make("p", "", text), ...sources.map(source)]);
+  const notes = [["Outcome", data.outcome.map(prose)], ["Growth", growth], ["Survived", data.recovered.map(prose)],
+    ["Interventions", data.interventions.map(prose)], ["Caveats", data.caveats.map(prose)]]
     .filter(([, lines]) => lines.length)
-    .flatMap(([name, lines]) => [make("b", "", name), make("div", "", ...lines.map(prose))]);
+    .flatMap(([name, lines]) => [make("b", "", name), make("div", "", ...lines)]);
   if (notes.length) $("findings").append(make("section", "notes", ...notes));
 }
 
@@ -90,7 +104,7 @@ function showHolders() {
   const names = detail().gpus.map(({ device }) => `GPU ${device}`);
   tabs($("gpus"), names.length > 1 ? names : [], view.gpu, (index) => show({ gpu: index, moment: 0, focus: 0 }));
 
-  const measured = moments.slice(0, -1);
+  const measured = moments.slice(0, gpu().measured);
   $("bars").replaceChildren(...measured.flatMap(({ name }, column) => {
     const present = parts.filter((part) => part.bytes[column] > 0);
     const whole = Math.max(gpu().total, present.reduce((sum, part) => sum + part.bytes[column], 0));
@@ -107,13 +121,16 @@ function showHolders() {
     element, [[heading], ...columns.map(({ name }) => [name, "number"])],
     rows.map((row) => [[painted(make("span", "swatch"), row.kind), ...labelOf(row)], ...row.bytes.map((bytes) => (bytes ? size(bytes) : "–"))]));
   table($("parts"), "on the card", measured, parts, (row) => [row.label]);
-  table($("sites"), "call site", moments, sites, (row) => [make(row.kind ? "code" : "span", "", row.label), make("span", "hint", row.detail)]);
+  table($("sites"), "call site", moments, sites, (row) => [
+    make(row.kind ? "code" : "span", "", row.label), make("span", "hint", row.detail), row.source ? source(row.source) : ""]);
 }
 
 function showTimeline() {
-  const dropped = gpu().peakTime < detail().start && gpu().peak > 0;
+  const { peak, peakTime } = peakOf(gpu());
+  const dropped = peakTime < detail().start && peak > 0;
   $("timeline-note").textContent = "Drag to zoom." + (gpu().thinned ? " Each stretch keeps its highest and lowest point." : "") +
-    (dropped ? ` The peak of ${size(gpu().peak)} came before the oldest call that was kept.` : "");
+    (gpu().tensors?.sampled ? " Tensors are sampled; --tensors all has each one." : "") +
+    (dropped ? ` The peak of ${size(peak)} came before the oldest call that was kept.` : "");
   drawTimeline($("timeline"), detail(), gpu(), { range: view.range, wholeCard: $("whole-card").checked });
   $("timeline").removeAllListeners("plotly_relayout");
   $("timeline").on("plotly_relayout", () => {
@@ -146,13 +163,14 @@ function showCalls() {
   const words = $("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
   const [from, to] = view.range ?? [-Infinity, Infinity];
   const { calls, callCount } = detail();
+  const kept = calls.filter((call) => call.name !== "pool allocation").length;
   const found = calls.filter((call) => {
     const text = `${call.name} ${call.args} ${call.status} ${call.origin}`.toLowerCase();
     return call.time + call.ns / 1e9 >= from && call.time <= to && words.every((word) => text.includes(word)) &&
       (call.kind === "failure" || !$("only-failures").checked);
   });
   $("calls-note").textContent = `${count(found.length)} of ${count(calls.length)}${view.range ? ", in the zoomed range" : ""}.` +
-    (calls.length < callCount ? ` The page keeps the ends, peaks, failures and creates of ${count(callCount)}; cuguard dump has the rest.` : "");
+    (kept < callCount ? ` The page keeps the ends, peaks, failures and creates of ${count(callCount)}; cuguard dump has the rest.` : "");
   const columns = [["time", "number"], ["call"], ["size", "number"], ["took", "number"],
     ["allocated", "number"], ["call site", "origin"], ["arguments", "hint"]];
   const shown = found.slice(0, view.rows);
