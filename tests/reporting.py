@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from support import CUGUARD, clean_environment, words
+from support import CUGUARD, clean_environment, environment, words
 
 ODD_NAMES = {
     "markup": (b"<img src=x onerror=alert(1)>.py", "<img src=x onerror=alert(1)>.py"),
@@ -37,6 +37,30 @@ def script(directory, name=b"train.py", mib=5200):
     path = directory / os.fsdecode(name)
     path.write_text(SCRIPT)
     return [sys.executable, path, mib]
+
+
+TENSOR_MAKERS = {
+    "pytorch": ("import torch", "torch.empty({} << 18, device='cuda')"),
+    "tensorflow-2.14": ("import tensorflow as tf", "tf.zeros([{} << 18])"),
+    "jax": ("import jax, numpy", "jax.device_put(numpy.zeros({} << 18, 'float32')).block_until_ready()"),
+}
+ODD_COMMENT = ("# <img src=x> `a` \x1b[2J", r"# <img src=x> `a` \x1b[2J")
+
+
+def growing_job(directory, framework, steps, mib=16, then=""):
+    """A script that makes the pool grow on line 2, but keeps nothing there. It keeps `mib` at each step on line 6."""
+    start, make = TENSOR_MAKERS[framework]
+    path = directory / "grow.py"
+    path.write_text(f"""\
+{start}
+{make.format(128)}
+kept = []
+for step in range({steps}):
+    batch = {make.format(2)}
+    kept.append({make.format(mib)})  {ODD_COMMENT[0]}
+{then}
+""")
+    return [environment(framework) / "bin/python", path]
 
 
 def line_with(text, path):

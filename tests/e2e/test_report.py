@@ -118,6 +118,11 @@ def test_a_job_that_failed_by_itself_is_told_what_cuguard_cannot_see(guard):
     assert "Free memory was never read" in healthy
 
 
+def test_a_trace_of_the_first_release_is_said_to_lack_its_tensors():
+    text = output_of("report", ROOT / "tests/fixtures/example.trace")
+    assert "TensorFlow's pool was not seen, because the trace has format 1" in text
+
+
 def try_too_much_first():
     cuda = open_driver()
     for _ in range(3):

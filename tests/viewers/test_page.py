@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from reporting import ALLOCATING_LINE, ODD_NAMES, line_with, many_ranks, script
+from reporting import ALLOCATING_LINE, ODD_COMMENT, ODD_NAMES, growing_job, line_with, many_ranks, script
 from support import DEMO, HOSTS, ROOT, MiB, output_of
 
 
@@ -93,6 +93,23 @@ def test_the_page_explains_zooms_and_filters(guard, open_page):
     light = page.evaluate("timeline.layout.plot_bgcolor")
     page.emulate_media(color_scheme="dark")
     page.wait_for_function("(light) => timeline.layout.plot_bgcolor !== light", arg=light)
+
+
+def test_tensors_are_shown_by_line_in_the_tables_the_timeline_and_the_flame_graph(guard, open_page, tmp_path):
+    refused = "torch.empty(5500 << 18, device='cuda')"
+    page = open_page(guard.run(growing_job(tmp_path, "pytorch", 20, then=refused)).traces)
+    expect(page.locator("#parts")).to_contain_text("PyTorch idle cache")
+    expect(page.locator("#sites .source").first).to_contain_text(ODD_COMMENT[1])
+    expect(page.locator("#flame")).to_contain_text("grow.py:6")
+    assert max(series(page)["grow.py:6"]) == 320 and "Idle cache" in series(page)
+    page.fill("#filter", "pool allocation")
+    expect(page.locator("#calls tbody tr")).to_have_text([re.compile("no room")])
+
+    page = open_page(guard.run(growing_job(tmp_path, "pytorch", 20), "--tensors all").ok().traces)
+    expect(page.locator(".notes")).to_contain_text("grow.py:6 keeps growing, by 16 MiB a step")
+    expect(page.locator(".notes .source")).to_contain_text(ODD_COMMENT[1])
+    assert set(series(page)["grow.py:6"]) == set(range(0, 321, 16))
+    assert page.locator("img").count() == 0
 
 
 def test_creates_and_interventions_are_marked(guard, open_page):

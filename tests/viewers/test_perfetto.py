@@ -3,8 +3,9 @@
 import collections
 import subprocess
 
+import pytest
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import CounterDescriptor, Trace, TrackEvent
-from reporting import ALLOCATING_LINE, ODD_NAMES, many_ranks, script
+from reporting import ALLOCATING_LINE, ODD_NAMES, growing_job, many_ranks, script
 from support import CUGUARD, MiB
 
 
@@ -62,6 +63,17 @@ def test_calls_are_nested_slices_and_memory_is_counters(guard, tmp_path):
     assert arguments["cudnnCreate"]["status"] == "CUDNN_STATUS_INTERNAL_ERROR"
     assert export.counters == {"GPU 0 allocated": [5500, 0, 5200], "GPU 0 free, when last read": [400]}
     assert "cuguard set TF_FORCE_GPU_ALLOW_GROWTH=true" in export.instants
+
+
+@pytest.mark.parametrize(("tensors", "allocations"), [("summary", 0), ("all", 22)])
+def test_a_pool_has_counters_and_its_refusal_is_no_call(guard, tmp_path, tensors, allocations):
+    job = guard.run(growing_job(tmp_path, "pytorch", 99, mib=512), f"--tensors {tensors}")
+    export = Export(job.traces)
+    (pool,) = job.process["pools"]
+    assert max(export.counters["GPU 0 PyTorch allocated"]) * MiB == pool["peak_allocated_bytes"]
+    assert max(export.counters["GPU 0 PyTorch reserved"]) * MiB == pool["peak_reserved_bytes"]
+    assert (export.instants.count("pool allocation"), export.instants.count("tensor allocation")) == (1, allocations)
+    assert len(export.slices) == job.process["calls"]
 
 
 def test_a_name_that_is_not_utf_8_leaves_the_export_valid(guard, tmp_path):

@@ -243,24 +243,25 @@ std::optional<Breakdown> at_failure(const State& state, const Verdict& verdict) 
     return std::nullopt;
 }
 
-std::vector<CallSite> call_sites(const State& state, const Breakdown& breakdown, const FrameNamer& namer) {
-    std::map<std::tuple<std::string, std::string_view, std::string_view>, CallSite> merged;
-    std::map<const CallSite*, uint64_t> heaviest;
-    for (const Share& share : breakdown.shares) {
+std::vector<CallSite> call_sites(std::span<const Share> shares, Places& places) {
+    struct Merged {
+        CallSite site;
+        uint64_t largest_share = 0;
+    };
+    std::map<std::tuple<std::string_view, std::string_view, std::string_view>, Merged> merged;
+    for (const Share& share : shares) {
         if (!share.has_holder()) continue;
-        const Stack stack = state.stack(share.stack);
-        const std::string origin = printable(origin_of(state, stack, namer));
-        const std::string_view file = own_python_frame(stack).value_or(PythonFrame{}).file;
-        const CallSite blank{
-            origin.empty() ? "(no stack)" : origin, share.kind, share.part, {}, share.stack, file, share.framework};
-        CallSite& site = merged.try_emplace({origin, file, share.part}, blank).first->second;
+        const Places::Line& line = places.line_of(share.stack);
+        auto& [site, largest_share] = merged[{line.where, line.file, share.part}];
+        if (share.tally.bytes >= largest_share) {
+            site = {line.where, share.kind, share.part, site.tally, share.stack, line.file, share.framework};
+            largest_share = share.tally.bytes;
+        }
         site.tally = {site.tally.bytes + share.tally.bytes, site.tally.count + share.tally.count};
-        if (share.tally.bytes > heaviest[&site]) site.stack = share.stack;
-        heaviest[&site] = std::max(heaviest[&site], share.tally.bytes);
     }
     std::vector<CallSite> sites;
     sites.reserve(merged.size());
-    for (auto& [key, site] : merged) sites.push_back(std::move(site));
+    for (auto& [key, entry] : merged) sites.push_back(std::move(entry.site));
     std::ranges::stable_sort(sites, std::greater{}, [](const CallSite& site) { return site.tally.bytes; });
     return sites;
 }

@@ -1,6 +1,7 @@
 // What was on a GPU at one moment, and who held it.
 #pragma once
 
+#include "tools/common/places.hpp"
 #include "tools/common/traces.hpp"
 
 namespace cuguard {
@@ -69,12 +70,12 @@ struct CallSite {
     std::string part;
     Tally tally;
     uint32_t stack = 0;     ///< the one that holds most
-    std::string_view file;  ///< two files of one name are two places
+    std::string_view file;  ///< as in Places::Line
     std::string_view framework;
 };
 
 /// Largest first.
-std::vector<CallSite> call_sites(const State& state, const Breakdown& breakdown, const FrameNamer& namer);
+std::vector<CallSite> call_sites(std::span<const Share> shares, Places& places);
 
 /// The GPUs that the process had a context or memory on.
 std::vector<int> devices_of(const State& state);

@@ -5,7 +5,6 @@
 #include "tools/common/pool_shares.hpp"
 #include "tools/common/pools_json.hpp"
 #include "tracer/base/text.hpp"
-#include "tracer/state/source.hpp"
 
 namespace cuguard {
 namespace {
@@ -32,18 +31,31 @@ Json parts_json(std::span<const Part> parts) {
     return list;
 }
 
-Json site_json(const State& state, const CallSite& site) {
-    const Stack stack = state.stack(site.stack);
+Json site_json(const CallSite& site, Places& places) {
+    const Places::Remarks& remarks = places.remarks_on(site.stack);
     return {{"where", site.where},
             {"part", site.framework.empty() ? site.part : pool_name(site.framework)},
             {"bytes", site.tally.bytes},
             {"count", site.tally.count},
             {"kind", Part{site.kind}.kind_name()},
-            {"called_at", text_json(script_origin_of(state, stack))},
-            {"source", text_json(source_text(state, stack))}};
+            {"called_at", text_json(remarks.called_at)},
+            {"source", text_json(remarks.source)}};
 }
 
-Json gpus_json(const Trace& trace, const FrameNamer& namer) {
+Json breakdown_json(const Breakdown& breakdown, Places& places) {
+    Json sites = Json::array();
+    for (const CallSite& site : call_sites(breakdown.shares, places)) {
+        if (sites.size() == sites_listed) break;
+        sites.push_back(site_json(site, places));
+    }
+    return {{"total_bytes", breakdown.total},
+            {"used_bytes", breakdown.used ? Json(*breakdown.used) : Json()},
+            {"held_bytes", breakdown.held},
+            {"parts", parts_json(breakdown.parts)},
+            {"sites", std::move(sites)}};
+}
+
+Json gpus_json(const Trace& trace, Places& places) {
     const State& state = trace.state;
     Json gpus = Json::array();
     for (const int device : devices_of(state)) {
@@ -54,13 +66,13 @@ Json gpus_json(const Trace& trace, const FrameNamer& namer) {
                         {"total_bytes", gpu.total},
                         {"peak_bytes", gpu.peak_bytes},
                         {"live_bytes", gpu.live_bytes},
-                        {"at_peak", breakdown_json(state, at_peak(trace, device), namer)},
-                        {"at_end", breakdown_json(state, at_end(state, device), namer)}});
+                        {"at_peak", breakdown_json(at_peak(trace, device), places)},
+                        {"at_end", breakdown_json(at_end(state, device), places)}});
     }
     return gpus;
 }
 
-Json process_json(const Trace& trace, const FrameNamer& namer) {
+Json process_json(const Trace& trace, Places& places, const FrameNamer& namer) {
     const State& state = trace.state;
     const fact::Process& about = state.process.about;
     Json interventions = Json::array();
@@ -84,12 +96,30 @@ Json process_json(const Trace& trace, const FrameNamer& namer) {
             {"host_live_bytes", state.ledger.host_bytes},
             {"calls", state.calls},
             {"dropped_calls", state.dropped_calls},
-            {"gpus", gpus_json(trace, namer)},
-            {"pools", pools_json(trace, namer)},
+            {"gpus", gpus_json(trace, places)},
+            {"pools", pools_json(trace, places, namer)},
             {"interventions", interventions},
             {"creates_under_way", under_way},
             {"caveats", caveats_of_report(trace)},
             {"trace", printable(trace.path)}};
+}
+
+Json failure_json(const State& state, const Verdict& verdict, Places& places, const FrameNamer& namer) {
+    const std::optional<Breakdown> memory = at_failure(state, verdict);
+    return {{"pid", verdict.pid},
+            {"rank", optional_json(state.process.about.rank)},
+            {"host", text_json(state.process.about.host)},
+            {"call", verdict.call},
+            {"status", verdict.status},
+            {"cause", verdict.cause},
+            {"likely", verdict.likely},
+            {"recovered", verdict.recovered},
+            {"count", verdict.count},
+            {"device", verdict.device != no_device ? Json(verdict.device) : Json()},
+            {"evidence", verdict.evidence},
+            {"advice", verdict.advice},
+            {"memory", memory ? breakdown_json(*memory, places) : Json()},
+            {"stack", stack_json(state, state.stack(verdict.stack), namer)}};
 }
 
 }  // namespace
@@ -114,44 +144,19 @@ Json stack_json(const State& state, const Stack& stack, const FrameNamer& namer)
     return {{"thread", printable(stack.thread_name)}, {"python", python}, {"native", native}};
 }
 
-Json breakdown_json(const State& state, const Breakdown& breakdown, const FrameNamer& namer) {
-    Json sites = Json::array();
-    for (const CallSite& site : call_sites(state, breakdown, namer)) {
-        if (sites.size() == sites_listed) break;
-        sites.push_back(site_json(state, site));
-    }
-    return {{"total_bytes", breakdown.total},
-            {"used_bytes", breakdown.used ? Json(*breakdown.used) : Json()},
-            {"held_bytes", breakdown.held},
-            {"parts", parts_json(breakdown.parts)},
-            {"sites", std::move(sites)}};
-}
-
 Json failure_json(const State& state, const Verdict& verdict, const FrameNamer& namer) {
-    const std::optional<Breakdown> memory = at_failure(state, verdict);
-    return {{"pid", verdict.pid},
-            {"rank", optional_json(state.process.about.rank)},
-            {"host", text_json(state.process.about.host)},
-            {"call", verdict.call},
-            {"status", verdict.status},
-            {"cause", verdict.cause},
-            {"likely", verdict.likely},
-            {"recovered", verdict.recovered},
-            {"count", verdict.count},
-            {"device", verdict.device != no_device ? Json(verdict.device) : Json()},
-            {"evidence", verdict.evidence},
-            {"advice", verdict.advice},
-            {"memory", memory ? breakdown_json(state, *memory, namer) : Json()},
-            {"stack", stack_json(state, state.stack(verdict.stack), namer)}};
+    Places places(state, namer);
+    return failure_json(state, verdict, places, namer);
 }
 
 Json summary_json(std::span<const Trace> traces, const FrameNamer& namer) {
     Json processes = Json::array();
     std::multimap<std::pair<bool, uint64_t>, Json> by_time;
     for (const Trace& trace : traces) {
-        processes.push_back(process_json(trace, namer));
+        Places places(trace.state, namer);
+        processes.push_back(process_json(trace, places, namer));
         for (const Verdict& verdict : diagnose(trace.state, namer))
-            by_time.emplace(precedence(verdict), failure_json(trace.state, verdict, namer));
+            by_time.emplace(precedence(verdict), failure_json(trace.state, verdict, places, namer));
     }
     Json failures = Json::array();
     for (auto& [time, failure] : by_time) failures.push_back(std::move(failure));

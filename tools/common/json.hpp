@@ -51,8 +51,6 @@ Json summary_json(std::span<const Trace> traces, const FrameNamer& namer);
 
 Json failure_json(const State& state, const Verdict& verdict, const FrameNamer& namer);
 Json stack_json(const State& state, const Stack& stack, const FrameNamer& namer);
-/// With the ten largest call sites.
-Json breakdown_json(const State& state, const Breakdown& breakdown, const FrameNamer& namer);
 
 void print_json(const Json& json);
 

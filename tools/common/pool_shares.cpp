@@ -43,9 +43,9 @@ void open_pool(const State& state, const PoolContent& pool, std::vector<Share>& 
     }
 
     uint64_t allocated = 0;
-    for (const auto& [stack, tally] : *pool.tensors) {
-        inside.push_back({stack, Kind::tensors, fmt::format("{} tensors", framework), tally, framework});
-        allocated = saturating::add(allocated, tally.bytes);
+    for (Share& share : pool.shares()) {
+        allocated = saturating::add(allocated, share.tally.bytes);
+        inside.push_back(std::move(share));
     }
     if (size > allocated) {
         inside.push_back({0, Kind::idle, fmt::format("{} idle cache", framework), {size - allocated, 0}, framework});
@@ -72,6 +72,14 @@ PoolContent PoolContent::of(const PoolSample& sample) {
     }
     if (unnamed > 0) tensors.emplace_back(0, Tally{unnamed, 0});
     return {sample.kind, sample.reserved, sample.reserved, std::move(tensors)};
+}
+
+std::vector<Share> PoolContent::shares() const {
+    std::vector<Share> result;
+    if (!tensors) return result;
+    const std::string part = fmt::format("{} tensors", name_of(kind));
+    for (const auto& [stack, tally] : *tensors) result.push_back({stack, Kind::tensors, part, tally, name_of(kind)});
+    return result;
 }
 
 std::string pool_name(std::string_view framework) { return fmt::format("{} pool", framework); }

@@ -18,6 +18,9 @@ struct PoolContent {
     static PoolContent at_peak_of(const PoolSummary& pool);
     /// A sample has only the largest lines, and does not count their tensors.
     static PoolContent of(const PoolSample& sample);
+
+    /// Its tensors.
+    std::vector<Share> shares() const;
 };
 
 /// "PyTorch pool".

@@ -5,6 +5,6 @@
 
 namespace cuguard {
 
-Json pools_json(const Trace& trace, const FrameNamer& namer);
+Json pools_json(const Trace& trace, Places& places, const FrameNamer& namer);
 
 }  // namespace cuguard

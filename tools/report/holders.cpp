@@ -2,9 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "tracer/base/text.hpp"
-#include "tracer/state/source.hpp"
-
 namespace cuguard {
 namespace {
 
@@ -70,20 +67,21 @@ std::vector<Row> part_rows(std::span<const Moment> moments) {
     return rows;
 }
 
-std::string detail_of_tensors(const State& state, const CallSite& site) {
-    std::string detail =
-        site.tally.count > 0 ? counted(site.tally.count, fmt::format("{} tensor", site.framework)) : site.part;
-    const std::string script = script_origin_of(state, state.stack(site.stack));
-    if (!script.empty()) detail += ", called at " + printable(script);
-    return detail;
-}
-
-std::string detail_of(const State& state, const CallSite& site) {
-    if (site.kind == Part::Kind::tensors) return detail_of_tensors(state, site);
+std::string detail_of(const CallSite& site) {
+    if (site.kind == Part::Kind::tensors && site.tally.count == 0) return site.part;
+    if (site.kind == Part::Kind::tensors) return counted(site.tally.count, fmt::format("{} tensor", site.framework));
     if (site.kind == Part::Kind::allocations)
         return counted(site.tally.count, "allocation") + (site.part.ends_with(" pool") ? ", " + site.part : "");
     const std::string_view singular = std::string_view(site.part).substr(0, site.part.size() - 1);
     return site.tally.count > 0 ? counted(site.tally.count, singular) : "kept for " + site.part;
+}
+
+void add_remarks(Row& row, uint32_t stack, Places& places) {
+    // The line that happened to need a handle first says nothing about it.
+    if (row.kind == "handles") return;
+    const Places::Remarks& remarks = places.remarks_on(stack);
+    if (!remarks.called_at.empty()) row.detail += ", called at " + remarks.called_at;
+    row.source = remarks.source;
 }
 
 std::vector<Row> site_rows(const State& state, std::span<const Moment> moments, size_t top, const FrameNamer& namer) {
@@ -92,13 +90,14 @@ std::vector<Row> site_rows(const State& state, std::span<const Moment> moments, 
         uint32_t stack = 0;
         bool listed = false;
     };
+    Places places(state, namer);
     std::vector<Candidate> all;
     std::map<std::tuple<std::string, std::string_view, std::string>, size_t> index;
     for (size_t column = 0; column < moments.size(); ++column) {
-        for (size_t place = 0; const CallSite& site : call_sites(state, moments[column].breakdown, namer)) {
+        for (size_t place = 0; const CallSite& site : call_sites(moments[column].breakdown.shares, places)) {
             const auto [entry, added] = index.try_emplace({site.where, site.file, site.part}, all.size());
             if (added) {
-                all.push_back({{site.where, detail_of(state, site), site.part, Part{site.kind}.kind_name(),
+                all.push_back({{site.where, detail_of(site), site.part, Part{site.kind}.kind_name(),
                                 std::vector<int64_t>(moments.size())},
                                site.stack});
             }
@@ -112,9 +111,7 @@ std::vector<Row> site_rows(const State& state, std::span<const Moment> moments, 
     Row rest{.label = counted(unlisted, "more call site"), .bytes = std::vector<int64_t>(moments.size())};
     for (Candidate& candidate : all) {
         if (candidate.listed || unlisted == 1) {
-            // The line that happened to need a handle first says nothing about it.
-            if (candidate.row.kind != "handles")
-                candidate.row.source = printable(source_text(state, state.stack(candidate.stack)));
+            add_remarks(candidate.row, candidate.stack, places);
             rows.push_back(std::move(candidate.row));
         } else {
             std::ranges::transform(rest.bytes, candidate.row.bytes, rest.bytes.begin(), std::plus<uint64_t>{});
