@@ -75,7 +75,8 @@ def test_a_line_that_keeps_growing_is_named_while_the_job_runs_and_after_a_kill(
     (pool,), (gpu,) = job.process["pools"], job.process["gpus"]
     assert pool_of(gpu["at_peak"])["tensors"] * MiB == pool["peak_allocated_bytes"]
     assert sum(pool_of(gpu["at_end"]).values()) * MiB == pool["reserved_bytes"]
-    for lines in [pool["lines"], pool["lines_at_peak"], pool["growth"]["lines"], gpu["at_peak"]["sites"]]:
+    sites = [site for site in gpu["at_peak"]["sites"] if site["kind"] != "handles"]
+    for lines in [pool["lines"], pool["lines_at_peak"], pool["growth"]["lines"], sites]:
         assert (lines[0]["where"], lines[0]["bytes"], lines[0]["count"]) == ("grow.py:6", 320 * MiB, 20)
         assert lines[0]["source"].endswith(ODD_COMMENT[1])
     assert pool["growth"]["bytes_per_step"] == 16 * MiB
@@ -94,6 +95,15 @@ def test_the_peak_is_that_of_the_tensors_and_not_of_the_cache(scenario, tmp_path
     assert parts_of(gpu["at_peak"])["PyTorch pool"] * MiB < pool["peak_reserved_bytes"] - 100 * MiB
     assert [site["where"] for site in gpu["at_peak"]["sites"]] == ["grow.py:6", "grow.py:5"]
     assert pool["growth"] is None
+
+
+@on("pytorch")
+def test_the_peak_is_not_that_of_tensors_which_other_allocations_outweigh(scenario, tmp_path):
+    then = "from ctypes import *; CDLL('libcuda.so.1').cuMemAlloc_v2(byref(c_void_p()), c_size_t(2000 << 20))"
+    job = scenario.guard.run(growing_job(tmp_path, "pytorch", 1, then=then)).ok()
+    peak = job.process["gpus"][0]["at_peak"]
+    assert {part["name"]: part["bytes"] / MiB for part in peak["parts"]} == {"PyTorch pool": 128, "Allocations": 2000}
+    assert [site["where"] for site in peak["sites"]] == ["grow.py:7"]
 
 
 @on("pytorch")
