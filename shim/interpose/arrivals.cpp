@@ -8,11 +8,13 @@
 // A module without those start files is seen to when the thread next uses the loader.
 #include "shim/interpose/arrivals.hpp"
 
+#include <unistd.h>
+
 #include "shim/interpose/list_use.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/references.hpp"
-#include "shim/interpose/scope.hpp"
+#include "shim/interpose/shortcuts.hpp"
 
 namespace cuguard::shim {
 namespace {
@@ -31,39 +33,72 @@ uint64_t modules_added() {
     return added;
 }
 
-/// The loader adds modules at the end of its list.
+/// The loader adds modules at the end of its list. Its count includes those that have gone again, as after a failed
+/// dlopen, so some of these may be older.
 Modules added_since(uint64_t count, Modules modules) {
     return modules.last(std::min<uint64_t>(modules_added() - count, modules.size()));
 }
 
-std::vector<Reference> references_added_since(uint64_t count) {
-    std::vector<Reference> references;
+/// Whether it defines or uses one. Most do not, and reading a large library's references takes long.
+bool knows_a_hooked_name(const Module& module) {
+    if (module.is_cuguard()) return false;
+    for (size_t index = 0; index < entry_count; ++index) {
+        if (module.find(name_of(static_cast<Entry>(index))) != nullptr) return true;
+    }
+    return module.leaves_undefined(is_hooked);
+}
+
+/// What was bound once stays bound, whatever the module's scope has become since.
+bool was_received(const Reference& reference) {
+    const auto found = choices().find(reference.slot);
+    return found != choices().end() && found->second.reference.entry == reference.entry;
+}
+
+/// Nothing if none of the modules knows a hooked name.
+std::optional<std::vector<Reference>> references_added_since(uint64_t count) {
+    std::optional<std::vector<Reference>> references;
     with_modules([&](Modules modules) {
         for (const Module& module : added_since(count, modules)) {
-            if (module.leaves_undefined(is_hooked)) std::ranges::move(references_of(module), back_inserter(references));
+            if (!knows_a_hooked_name(module)) continue;
+            if (!references) references.emplace();
+            std::ranges::move(references_of(module), back_inserter(*references));
         }
+        if (!references) return;
+        forget_unloaded_choices(modules);
+        std::erase_if(*references, was_received);
     });
     return references;
 }
 
-/// The loader looks in the global scope, and among the dependencies of the module that was opened.
-bool would_be_bound(const Reference& reference, uint64_t received) {
-    if (definitions_for(reference).empty()) return false;
-    bool is_local = false;
-    with_modules([&](Modules modules) {
-        is_local = std::ranges::any_of(added_since(received, modules), [&](const Module& root) {
-            return find_locally(modules, &root, name_of(reference.entry), reference.wanted_version()) != nullptr;
-        });
-    });
-    return is_local || global_target(reference.entry) != nullptr;
-}
-
-void receive(const Reference& reference, uint64_t received) {
-    if (reference.is_weak && !would_be_bound(reference, received)) {
+void receive(const Reference& reference) {
+    void* target = choose(reference);
+    if (reference.is_weak && target == nullptr) {
         rebind(reference, nullptr);
     } else {
-        prepare_to_resolve(reference);
+        record_choice(reference, target);
     }
+}
+
+/// Returns whether choices() may have changed.
+bool receive_references(uint64_t received, LoadState state) {
+    std::optional<std::vector<Reference>> references;
+    with_room([&] { references = references_added_since(received); });
+    if (!references || (references->empty() && !has_choices)) return false;
+    aside([&] {
+        if (state == LoadState::unknown) finish_loads();
+        complete_choices();
+        for (const Reference& reference : *references) receive(reference);
+    });
+    return true;
+}
+
+/// A library that does not link libc may start before it, and until then there is no environment to read settings from.
+void make_shortcuts_when_possible(bool choices_changed) {
+    static constinit std::atomic<bool> are_owed = false;
+    static constinit std::atomic<bool> libc_has_started = false;
+    if (choices_changed) are_owed = true;
+    if (environ != nullptr) libc_has_started = true;
+    if (libc_has_started && are_owed.exchange(false)) aside(make_shortcuts);
 }
 
 }  // namespace
@@ -73,16 +108,10 @@ void receive_modules(LoadState state) noexcept {
     if (is_list_lock_lost()) return;
     const uint64_t received = modules_received;
     const uint64_t added = modules_added();
+    const bool choices_changed = added != received && receive_references(received, state);
+    make_shortcuts_when_possible(choices_changed);
     if (added == received) return;
 
-    std::vector<Reference> references;
-    with_room([&] { references = references_added_since(received); });
-    if (!references.empty()) {
-        aside([&] {
-            if (state == LoadState::unknown) finish_loads();
-            for (const Reference& reference : references) receive(reference, received);
-        });
-    }
     modules_received = added;
     // At the process's start the settings cannot be read yet, so its first modules are left to our constructor.
     if (state == LoadState::relocated && received > 0) listener::on_arrival(added - received);

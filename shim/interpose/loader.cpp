@@ -44,9 +44,27 @@ void find_functions() {
     find(&LoaderFunctions::close, "dlclose");
     find(&LoaderFunctions::error, "dlerror");
     find(&LoaderFunctions::addr, "dladdr");
+    find(&LoaderFunctions::addr1, "dladdr1");
     find(&LoaderFunctions::exit, "_exit");
     find(&LoaderFunctions::setenv, "setenv");
     found.store(true, std::memory_order_release);
+}
+
+void drop_held_error() { std::free(std::exchange(loader_dealings.held_error, nullptr)); }
+
+void copy_error(const char* message, int error_number) {
+    char* copy = copy_text(message);
+    drop_held_error();
+    loader_dealings.held_error = copy;
+    loader_dealings.held_errno = error_number;
+    listener::release_at_thread_exit();
+}
+
+/// The loader's message is the file's name, a colon, and words that depend on the locale.
+bool is_stand_in(std::string_view message) {
+    if (loader_dealings.held_error == nullptr) return false;
+    const std::string_view held = loader_dealings.held_error;
+    return message.starts_with(held) && message.substr(held.size()).starts_with(": ");
 }
 
 }  // namespace
@@ -70,14 +88,31 @@ char* copy_text(const char* text) {
 }
 
 void hold_error(const char* message) {
-    char* copy = copy_text(message);
-    drop_held_error();
-    loader_dealings.held_error = copy;
-    loader_dealings.need_attention = true;
-    listener::release_at_thread_exit();
+    copy_error(message, 0);
+    restore_error();
 }
 
-void drop_held_error() { std::free(std::exchange(loader_dealings.held_error, nullptr)); }
+char* take_error(const LoaderFunctions& loader) {
+    const Undisturbed undisturbed;
+    errno = 0;
+    char* message = loader.error();
+    if (message == nullptr) {
+        drop_held_error();
+        return nullptr;
+    }
+    if (!is_stand_in(message)) copy_error(message, errno);
+    return loader_dealings.held_error != nullptr ? loader_dealings.held_error : message;
+}
+
+void clear_error() {
+    const Undisturbed undisturbed;
+    system_loader().error();
+}
+
+void restore_error() {
+    constexpr int neither_lazy_nor_now = 0;
+    if (loader_dealings.held_error != nullptr) system_loader().open(loader_dealings.held_error, neither_lazy_nor_now);
+}
 
 void release_loader_state() {
     settle_load();
@@ -87,10 +122,13 @@ void release_loader_state() {
 
 LoaderUse::LoaderUse() {
     settle_load();
-    if (const char* pending = system_loader().error()) hold_error(pending);
+    if (loader_dealings.open_uses++ == 0) take_error(system_loader());
 }
 
-LoaderUse::~LoaderUse() { system_loader().error(); }
+LoaderUse::~LoaderUse() {
+    clear_error();
+    if (--loader_dealings.open_uses == 0) restore_error();
+}
 
 std::string LoaderUse::error() {
     const char* message = system_loader().error();

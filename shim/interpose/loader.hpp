@@ -1,4 +1,9 @@
 // The real functions behind the loader's hooks, and how cuguard uses the loader without the host's noticing.
+//
+// Each use of the loader replaces the thread's pending error, and reading that error clears it. So we hold a copy, and
+// afterwards leave a stand-in with the loader: the error of a dlopen that cannot succeed, whose file name is the held
+// text. If dlerror finds the stand-in, it returns the copy. Whatever would have replaced the real error replaces the
+// stand-in, also a call that we do not hook, or the return of the dlopen whose constructor we were in.
 #pragma once
 
 #include <dlfcn.h>
@@ -17,6 +22,7 @@ struct LoaderFunctions {
     decltype(&::dlclose) close;
     decltype(&::dlerror) error;
     decltype(&::dladdr) addr;
+    decltype(&::dladdr1) addr1;
     void (*exit)(int);
     int (*setenv)(const char*, const char*, int);
 };
@@ -33,11 +39,13 @@ inline constinit std::atomic<uint32_t> loads = 0;
 
 /// What is left of a thread's dealings with the loader.
 struct LoaderDealings {
-    bool need_attention = false;   ///< set while either of the next two needs it
+    bool need_attention = false;   ///< set from a dlopen until the thread next uses the loader
     char* pending_load = nullptr;  ///< a dlopen whose result has not been looked at
-    char* held_error = nullptr;    ///< what dlerror would have said, had we not used the loader since
+    char* held_error = nullptr;    ///< what dlerror would say, if the loader still has its stand-in
     char* returned_error = nullptr;
+    int held_errno = 0;  ///< what dlerror would set errno to, or 0
     int pending_flags = 0;
+    int open_uses = 0;  ///< how many LoaderUse are in progress
 };
 inline CUGUARD_THREAD_LOCAL LoaderDealings loader_dealings;
 
@@ -46,7 +54,12 @@ char* copy_text(const char* text);
 
 /// Has the thread's next dlerror return `message`, unless the host uses the loader again first.
 void hold_error(const char* message);
-void drop_held_error();
+/// Clears the pending error, holds it, and returns its text or null.
+char* take_error(const LoaderFunctions& loader);
+/// As a successful use of the loader would.
+void clear_error();
+/// Makes the held error, if there is one, pending again. It does not take the loader's lock.
+void restore_error();
 /// Frees what the thread's dealings with the loader have left.
 void release_loader_state();
 

@@ -5,11 +5,12 @@
 #include <memory>
 
 #include "shim/interpose/arrivals.hpp"
+#include "shim/interpose/entry.hpp"
+#include "shim/interpose/keeping.hpp"
 #include "shim/interpose/list_use.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/module.hpp"
-#include "shim/interpose/scope.hpp"
 #include "tracer/base/text.hpp"
 #include "tracer/calls/libraries.hpp"
 
@@ -33,15 +34,23 @@ void after_load(const char* name) {
     ++loads;
     if (gpu_library(name)) listener::on_load(name);
     if ((loader_dealings.pending_flags & RTLD_DEEPBIND) != 0) admit_blind_spot(name);
-    separate_copies();
     if (is_cuda_loaded()) listener::prepare_for_calls();
 }
 
 void after_failed_load(const char* name, const std::string& error) {
-    hold_error(error.c_str());
     // Either a GPU library did not load, or something else did not load because of one.
     const std::string_view library = gpu_library(name) ? name : gpu_library_in(error);
     if (!library.empty()) listener::on_failed_load(library, error);
+}
+
+int close_library(void* handle, const LoaderFunctions& loader) {
+    keep_bound_libraries(handle);
+    begin_unloading();
+    ++unloads;
+    const int result = loader.close(handle);
+    ++unloads;
+    end_unloading();
+    return result;
 }
 
 }  // namespace
@@ -61,8 +70,10 @@ void settle_load() noexcept {
     if (loader_dealings.pending_load == nullptr) return;
     const std::unique_ptr<char, void (*)(void*)> name(std::exchange(loader_dealings.pending_load, nullptr), std::free);
     aside([&] {
-        if (const char* error = system_loader().error()) {
-            after_failed_load(name.get(), error);
+        if (const char* error = take_error(system_loader())) {
+            const std::string text = error;
+            restore_error();
+            after_failed_load(name.get(), text);
         } else {
             after_load(name.get());
         }
@@ -75,7 +86,6 @@ void attend_to_loader() noexcept {
     const bool was_loading = loader_dealings.pending_load != nullptr;
     settle_load();
     if (was_loading) receive_modules(LoadState::unknown);
-    drop_held_error();
     loader_dealings.need_attention = false;
 }
 
@@ -95,25 +105,23 @@ Route cuguard_route_dlopen(const char* name, int flags, Entry /*entry*/, const v
 
 [[gnu::visibility("default")]] int dlclose(void* handle) noexcept {
     before_loader_call();
-    begin_unloading();
-    ++unloads;
-    const int result = next_loader().close(handle);
-    ++unloads;
-    end_unloading();
-    return result;
+    const int result = close_library(handle, next_loader());
+    if (result != 0) return result;
+    while (void* spare = take_spare_handle()) close_library(spare, system_loader());
+    return 0;
 }
 
+/// The text is a copy, since the loader's own would not outlast our next use of the loader.
 [[gnu::visibility("default")]] char* dlerror() noexcept {
     LoaderDealings& thread = loader_dealings;
     if (in_own_work) return next_loader().error();
     settle_load();
-    char* message = next_loader().error();
-    if (message != nullptr || thread.held_error == nullptr) {
-        drop_held_error();
-        return message;
-    }
-    std::free(std::exchange(thread.returned_error, std::exchange(thread.held_error, nullptr)));
-    return thread.returned_error;
+    char* message = take_error(next_loader());
+    if (message == nullptr) return nullptr;
+    if (thread.held_errno != 0) errno = thread.held_errno;
+    if (thread.held_error != nullptr)
+        std::free(std::exchange(thread.returned_error, std::exchange(thread.held_error, nullptr)));
+    return message;
 }
 
 }  // extern "C"

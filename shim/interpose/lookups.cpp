@@ -2,12 +2,17 @@
 // RTLD_NEXT and RTLD_DEFAULT keep their meaning. For one of ours, the real function is asked first.
 #include <fmt/format.h>
 
+#include "shim/interpose/keeping.hpp"
 #include "shim/interpose/listener.hpp"
 #include "shim/interpose/loader.hpp"
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/module.hpp"
+#include "shim/interpose/next_function.hpp"
 #include "shim/interpose/own_work.hpp"
 #include "shim/interpose/scope.hpp"
+
+// The linker's names for the start of this library, and for the end of its code.
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[], __etext[];
 
 namespace cuguard::shim {
 namespace {
@@ -32,6 +37,7 @@ void* look_up_for(const void* caller, void* handle, Entry entry, const char* ver
     quietly([&] {
         if (version == nullptr) target = global_target(entry);
         if (target == nullptr && handle == RTLD_DEFAULT) target = local_target(entry, caller, version);
+        if (target != nullptr && handle == RTLD_DEFAULT) note_lookup(caller, target);
         if (target != nullptr) return;
         std::string asker = program_invocation_name;
         with_modules([&](Modules modules) {
@@ -49,7 +55,7 @@ void* hooked_dlsym(void* handle, const char* name) noexcept {
     // Asked from here, "next" means after cuguard, which is where a caller before us would have gone on to.
     void* found = handle == RTLD_NEXT ? export_of(entry) : next_loader().sym(handle, name);
     if (found == export_of(entry)) {
-        if (handle == RTLD_NEXT) system_loader().error();
+        if (handle == RTLD_NEXT) clear_error();
         found = look_up_for(__builtin_return_address(0), handle, entry, nullptr);
     }
     if (found != nullptr) listener::prepare_for_calls();
@@ -61,7 +67,7 @@ void* hooked_dlvsym(void* handle, const char* name, const char* version) noexcep
     const Entry entry = find_entry(name);
     void* found = next_loader().vsym(handle, name, version);
     if (found == nullptr && (handle == RTLD_DEFAULT || handle == RTLD_NEXT)) {
-        system_loader().error();
+        clear_error();
         found = look_up_for(__builtin_return_address(0), handle, entry, version);
     }
     if (found != nullptr) listener::prepare_for_calls();
@@ -71,6 +77,24 @@ void* hooked_dlvsym(void* handle, const char* name, const char* version) noexcep
 /// An interposer after us that asks for the next definition is inside a call that we have seen already.
 bool needs_wrapper(void* handle, const char* name, const void* caller) {
     return is_hooked(name) && (handle != RTLD_NEXT || precedes_us(caller));
+}
+
+/// Our exports that stand in front of a function of glibc's. The others begin with "cu", "nccl" or "__".
+bool stands_for_libc(std::string_view name) {
+    return name.starts_with("dl") || name.starts_with("dup") || name.starts_with("freopen") || name == "_exit";
+}
+
+/// What the code at `caller` would have had in the place of `address`, were cuguard not there.
+const void* real_address(const void* address, const void* caller) noexcept {
+    if (const void* target = unwrap(address)) return target;
+    if (const auto entry = exported_entry(address)) {
+        const void* target = linked_target(*entry, caller);
+        return target != nullptr ? target : address;
+    }
+    const bool is_ours = address >= __ehdr_start && address < __etext;
+    Dl_info own{};
+    if (!is_ours || system_loader().addr(address, &own) == 0 || own.dli_saddr != address) return address;
+    return stands_for_libc(own.dli_sname) ? find_next_function(own.dli_sname) : address;
 }
 
 }  // namespace
@@ -89,9 +113,11 @@ Route cuguard_route_dlvsym(void* handle, const char* name, Entry /*entry*/, cons
 
 /// Programs find a library's path from the address of one of its functions.
 [[gnu::visibility("default")]] int dladdr(const void* address, Dl_info* info) noexcept {
-    const auto entry = exported_entry(address);
-    const void* real = entry ? linked_target(*entry, __builtin_return_address(0)) : unwrap(address);
-    return next_loader().addr(real != nullptr ? real : address, info);
+    return next_loader().addr(real_address(address, __builtin_return_address(0)), info);
+}
+
+[[gnu::visibility("default")]] int dladdr1(const void* address, Dl_info* info, void** extra, int flags) noexcept {
+    return next_loader().addr1(real_address(address, __builtin_return_address(0)), info, extra, flags);
 }
 
 }  // extern "C"

@@ -170,20 +170,30 @@ std::vector<Import> Module::imports(bool (*wanted)(const char*)) const {
             found.push_back({strings_ + symbols_[symbol].st_name, needed_version(symbol),
                              reinterpret_cast<void**>(bias_ + relocation.r_offset),
                              ELF64_ST_BIND(symbols_[symbol].st_info) == STB_WEAK,
-                             ELF64_R_TYPE(relocation.r_info) == absolute_relocation});
+                             ELF64_R_TYPE(relocation.r_info) == absolute_relocation,
+                             ELF64_R_TYPE(relocation.r_info) == call_relocation});
         }
     }
     return found;
 }
 
+/// The GNU table does not say. Its last chain ends at the last symbol.
+size_t Module::symbol_count() const {
+    if (old_hash_ != nullptr) return old_hash_[1];
+    if (gnu_hash_ == nullptr || gnu_hash_[0] == 0) return 0;
+    const std::span buckets(past<uint32_t>(gnu_hash_ + 4, gnu_hash_[2] * sizeof(ElfW(Addr))), gnu_hash_[0]);
+    const uint32_t* chain = buckets.data() + buckets.size();
+    uint32_t last = std::ranges::max(buckets);
+    if (last == 0) return 0;
+    while ((chain[last - gnu_hash_[1]] & 1) == 0) ++last;
+    return last + 1;
+}
+
+/// Undefined symbols mostly come first, but one that is both called and has its address taken may be anywhere.
 bool Module::leaves_undefined(bool (*wanted)(const char*)) const {
-    // The GNU table says where the defined symbols start, and the old one where all end.
-    const uint32_t* table = gnu_hash_ != nullptr ? gnu_hash_ : old_hash_;
-    if (table == nullptr) return false;
-    // Except that a GNU table with nothing in it may say anything.
-    const bool defines_nothing = gnu_hash_ != nullptr && gnu_hash_[1] <= 1;
-    if (defines_nothing) return !imports(wanted).empty();
-    return std::ranges::any_of(std::span(symbols_, table[1]), [&](const ElfW(Sym) & symbol) {
+    const size_t count = symbol_count();
+    if (count == 0) return !imports(wanted).empty();
+    return std::ranges::any_of(std::span(symbols_, count), [&](const ElfW(Sym) & symbol) {
         return symbol.st_shndx == SHN_UNDEF && wanted(strings_ + symbol.st_name);
     });
 }

@@ -20,7 +20,8 @@ struct Import {
     const char* version;  ///< null if any will do
     void** slot;          ///< where the loader puts its address
     bool is_weak;
-    bool is_data;  ///< the slot is in a table or a variable, and not one that the module's calls go through
+    bool is_data;         ///< the slot is in a table or a variable, and not one that the module's calls go through
+    bool is_only_called;  ///< the slot is one of the procedure linkage table's
 };
 
 class Module {
@@ -67,6 +68,8 @@ public:
 
 private:
     void read_dynamic_section();
+    /// 0 if there is no telling.
+    size_t symbol_count() const;
     const char* defined_version(size_t symbol) const;
     const char* needed_version(size_t symbol) const;
     bool accept(size_t symbol, std::string_view name, const char* version, Definition& into) const;

@@ -1,82 +1,12 @@
 #include "shim/interpose/references.hpp"
 
-#include <map>
-
+#include "shim/interpose/dependencies.hpp"
 #include "shim/interpose/loader.hpp"
-#include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
 namespace {
 
-/// Chooses among several definitions as the loader did when it bound the reference.
-void* choose(const Reference& reference) {
-    const char* name = name_of(reference.entry);
-    const char* version = reference.wanted_version();
-    const LoaderUse use;
-    // Only the loader knows which modules are global. dlvsym passes over definitions that have no version, which a
-    // versioned reference does accept, so both are asked.
-    void* first = system_loader().sym(RTLD_NEXT, name);
-    void* exact = version != nullptr && first != nullptr ? system_loader().vsym(RTLD_NEXT, name, version) : nullptr;
-    void* target = nullptr;
-    with_modules([&](Modules modules) {
-        const Module* provider = module_at(modules, first);
-        void* global = provider != nullptr && provider->definition(name, version).address != nullptr ? first : exact;
-        const Module* referrer = module_at(modules, reference.from);
-        void* local = referrer != nullptr ? find_locally(modules, referrer, name, version) : nullptr;
-        // A global library that was loaded afterwards has not taken over what was bound already.
-        const bool came_later =
-            local != nullptr && module_at(modules, global) > std::max(referrer, module_at(modules, local));
-        target = global != nullptr && !came_later ? global : local;
-    });
-    return target;
-}
-
-/// What choose() said when each module arrived, by the reference's slot. Only for use inside with_modules, whose lock
-/// guards it.
-std::map<void**, void*>& choices() {
-    static auto& made = *new std::map<void**, void*>;
-    return made;
-}
-
-void* earlier_choice(const Reference& reference) {
-    void* choice = nullptr;
-    with_modules([&](Modules /*modules*/) {
-        if (const auto found = choices().find(reference.slot); found != choices().end()) choice = found->second;
-    });
-    return choice;
-}
-
-/// Outside both scopes, the definition may have been supplied by whoever opened the referrer.
-void* choose_among(const std::vector<void*>& definitions, const Reference& reference) {
-    void* chosen = choose(reference);
-    return chosen != nullptr ? chosen : definitions.front();
-}
-
-}  // namespace
-
-std::vector<Reference> references_of(const Module& module) {
-    std::vector<Reference> references;
-    for (const Import& import : module.imports(is_hooked)) {
-        references.push_back({find_entry(import.name), reinterpret_cast<const void*>(module.begin()),
-                              import.version != nullptr ? import.version : "", import.slot, import.is_weak});
-    }
-    return references;
-}
-
-void* find_locally(Modules modules, const Module* root, const char* name, const char* version) {
-    std::vector<const Module*> order{root};
-    for (size_t i = 0; i < order.size(); ++i) {
-        if (void* found = order[i]->is_cuguard() ? nullptr : order[i]->definition(name, version).address) return found;
-        for (const std::string_view needed : order[i]->needed()) {
-            const auto match = std::ranges::find_if(modules, [&](const Module& module) {
-                return module.soname() == needed || module.name() == needed || file_name(module.name()) == needed;
-            });
-            if (match != modules.end() && std::ranges::count(order, &*match) == 0) order.push_back(&*match);
-        }
-    }
-    return nullptr;
-}
-
+/// Every definition that would satisfy the reference, in load order.
 std::vector<void*> definitions_for(const Reference& reference) {
     std::vector<void*> definitions;
     with_modules([&](Modules modules) {
@@ -88,11 +18,119 @@ std::vector<void*> definitions_for(const Reference& reference) {
     return definitions;
 }
 
-void prepare_to_resolve(const Reference& reference) {
+bool is_linked_directly(void* definition, const Reference& reference) {
+    bool is_linked = false;
+    with_modules([&](Modules modules) {
+        const Module* referrer = module_at(modules, reference.from);
+        const Module* provider = module_at(modules, definition);
+        is_linked = referrer != nullptr && provider != nullptr && links_directly(*referrer, *provider);
+    });
+    return is_linked;
+}
+
+void* local_definition(const Reference& reference) {
+    void* local = nullptr;
+    with_modules([&](Modules modules) {
+        if (const Module* referrer = module_at(modules, reference.from))
+            local = find_locally(modules, *referrer, name_of(reference.entry), reference.wanted_version());
+    });
+    return local;
+}
+
+/// Only the loader knows which modules are global. dlvsym passes over definitions that have no version, which a
+/// versioned reference does accept, so both are asked.
+void* global_definition(const Reference& reference) {
+    const char* name = name_of(reference.entry);
+    const char* version = reference.wanted_version();
+    const LoaderUse use;
+    void* first = system_loader().sym(RTLD_NEXT, name);
+    if (first == nullptr || version == nullptr) return first;
+
+    bool is_acceptable = false;
+    with_modules([&](Modules modules) {
+        const Module* provider = module_at(modules, first);
+        is_acceptable = provider != nullptr && provider->definition(name, version).address != nullptr;
+    });
+    return is_acceptable ? first : system_loader().vsym(RTLD_NEXT, name, version);
+}
+
+/// A global library that was loaded afterwards has not taken over what was bound already.
+bool came_too_late(void* global, void* local, const Reference& reference) {
+    bool is_late = false;
+    with_modules([&](Modules modules) {
+        is_late = module_at(modules, global) > std::max(module_at(modules, reference.from), module_at(modules, local));
+    });
+    return is_late;
+}
+
+void* earlier_choice(const Reference& reference) {
+    void* target = nullptr;
+    with_modules([&](Modules /*modules*/) {
+        if (const auto found = choices().find(reference.slot); found != choices().end()) target = found->second.target;
+    });
+    return target;
+}
+
+}  // namespace
+
+/// Until then the slot leads back into the module, to a stub that calls the loader.
+bool Reference::awaits_first_call(const Module& referrer) const {
+    const void* own_definition = referrer.definition(name_of(entry), wanted_version()).address;
+    return is_only_called && referrer.contains(*slot) && *slot != own_definition;
+}
+
+std::vector<Reference> references_of(const Module& module) {
+    std::vector<Reference> references;
+    for (const Import& import : module.imports(is_hooked)) {
+        references.push_back({find_entry(import.name), reinterpret_cast<const void*>(module.begin()),
+                              import.version != nullptr ? import.version : "", import.slot, import.is_weak,
+                              import.is_only_called});
+    }
+    return references;
+}
+
+void* choose(const Reference& reference) {
     const std::vector<void*> definitions = definitions_for(reference);
-    if (definitions.empty()) return;
-    void* choice = definitions.size() == 1 ? definitions.front() : choose_among(definitions, reference);
-    with_modules([&](Modules /*modules*/) { choices()[reference.slot] = choice; });
+    if (definitions.empty()) return nullptr;
+    if (definitions.size() == 1 && is_linked_directly(definitions.front(), reference)) return definitions.front();
+
+    void* local = local_definition(reference);
+    void* global = global_definition(reference);
+    if (global == nullptr) return local;
+    if (local != nullptr && came_too_late(global, local, reference)) return local;
+    return global;
+}
+
+std::map<void**, Choice>& choices() {
+    static auto& made = *new std::map<void**, Choice>;
+    return made;
+}
+
+void record_choice(const Reference& reference, void* target) {
+    has_choices = true;
+    with_modules([&](Modules /*modules*/) { choices().insert_or_assign(reference.slot, Choice{reference, target}); });
+}
+
+void complete_choices() {
+    std::vector<Reference> open;
+    with_modules([&](Modules /*modules*/) {
+        for (const auto& [slot, choice] : choices()) {
+            if (choice.target == nullptr) open.push_back(choice.reference);
+        }
+    });
+    for (const Reference& reference : open) {
+        if (void* target = choose(reference)) record_choice(reference, target);
+    }
+}
+
+void forget_unloaded_choices(Modules modules) {
+    std::erase_if(choices(), [&](const auto& item) {
+        const Module* referrer = module_at(modules, item.first);
+        return referrer == nullptr || referrer->begin() != reinterpret_cast<uintptr_t>(item.second.reference.from);
+    });
+    for (auto& [slot, choice] : choices()) {
+        if (module_at(modules, choice.target) == nullptr) choice.target = nullptr;
+    }
 }
 
 /// The host may hold a lock that a library's constructor is waiting for, with the loader's lock held. So the loader
@@ -101,8 +139,10 @@ void* resolve(const Reference& reference) {
     const std::vector<void*> definitions = definitions_for(reference);
     if (definitions.empty()) return nullptr;
     if (definitions.size() == 1) return definitions.front();
-    void* earlier = earlier_choice(reference);
-    return std::ranges::count(definitions, earlier) > 0 ? earlier : choose_among(definitions, reference);
+    if (void* earlier = earlier_choice(reference); std::ranges::count(definitions, earlier) > 0) return earlier;
+    // Outside the referrer's scope, the definition may have been meant by whoever handed it the pointer.
+    void* chosen = choose(reference);
+    return chosen != nullptr ? chosen : definitions.front();
 }
 
 void rebind(const Reference& reference, void* destination) {

@@ -1,7 +1,6 @@
 #include "shim/interpose/scope.hpp"
 
-#include <map>
-
+#include "shim/interpose/dependencies.hpp"
 #include "shim/interpose/handed_out.hpp"
 #include "shim/interpose/list_use.hpp"
 #include "shim/interpose/listener.hpp"
@@ -9,7 +8,6 @@
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/own_work.hpp"
 #include "shim/interpose/references.hpp"
-#include "tracer/calls/libraries.hpp"
 #include "tracer/calls/status.hpp"
 
 namespace cuguard::shim {
@@ -24,7 +22,6 @@ struct Binding {
 };
 constinit std::atomic<Binding*> bindings[entry_count];
 constinit std::atomic<void*> hooks[entry_count];
-constinit std::atomic<bool> copies_loaded = false;
 
 void remember(Entry entry, AddressRange callers, void* target, uint32_t valid_at) {
     std::atomic<Binding*>& head = bindings[static_cast<size_t>(entry)];
@@ -39,35 +36,37 @@ void remember(Entry entry, AddressRange callers, void* target, uint32_t valid_at
     }
 }
 
+std::optional<Reference> reference_to_export(const Module& module, Entry entry) {
+    for (const Reference& reference : references_of(module)) {
+        if (reference.entry == entry && reference.leads_to_our_export()) return reference;
+    }
+    return std::nullopt;
+}
+
+/// The reference that a call of the export came through. After a tail call it is not the caller's own. Then any that
+/// leads to the export will do, since those that mean something else have been given shortcuts.
+Reference reference_behind(Modules modules, Entry entry, const void* caller) {
+    if (const Module* module = module_at(modules, caller)) {
+        if (const auto own = reference_to_export(*module, entry)) return *own;
+    }
+    for (const Module& module : modules) {
+        if (const auto other = reference_to_export(module, entry)) return *other;
+    }
+    return {entry, caller};
+}
+
 void* bind(Entry entry, const void* caller) {
     const uint32_t valid_at = unloads;
     Reference reference{entry, caller};
     AddressRange callers{reinterpret_cast<uintptr_t>(caller), 1};
-    bool own_reference = false;
     with_modules([&](Modules modules) {
-        const auto take_from = [&](const Module& module, bool only_if_bound) {
-            for (const Reference& candidate : references_of(module)) {
-                if (candidate.entry != entry || (only_if_bound && !candidate.leads_to_our_export())) continue;
-                reference = candidate;
-                return true;
-            }
-            return false;
-        };
-        if (const Module* module = module_at(modules, caller)) {
-            callers = module->segment_at(caller);
-            own_reference = take_from(*module, false);
-        }
-        // A tail call or a function pointer: the reference is in a module that has been given our export.
-        for (auto module = modules.begin(); !own_reference && module != modules.end() && !take_from(*module, true);)
-            ++module;
+        if (const Module* module = module_at(modules, caller)) callers = module->segment_at(caller);
+        reference = reference_behind(modules, entry, caller);
     });
     void* target = resolve(reference);
-    if (target != nullptr) notice_function(entry, target);
-    if (copies_loaded && !own_reference && reference.slot != nullptr) {
-        separate_copies();
-    } else if (target != nullptr) {
-        remember(entry, callers, target, valid_at);
-    }
+    if (target == nullptr) return nullptr;
+    notice_function(entry, target);
+    remember(entry, callers, target, valid_at);
     return target;
 }
 
@@ -101,38 +100,10 @@ void* global_target(Entry entry) {
 void* local_target(Entry entry, const void* caller, const char* version) {
     void* target = nullptr;
     with_modules([&](Modules modules) {
-        if (const Module* root = module_at(modules, caller))
-            target = find_locally(modules, root, name_of(entry), version);
+        if (const Module* asker = module_at(modules, caller))
+            target = find_locally(modules, *asker, name_of(entry), version);
     });
     return target;
-}
-
-void separate_copies() {
-    std::vector<Reference> references;
-    with_modules([&](Modules modules) {
-        std::vector<std::string_view> stems;
-        for (const Module& module : modules) {
-            if (const auto library = gpu_library(module.name())) stems.push_back(library->stem);
-        }
-        std::ranges::sort(stems);
-        if (std::ranges::adjacent_find(stems) == stems.end()) return;
-        if (!copies_loaded.exchange(true)) ++unloads;
-
-        // Large libraries have many references, so each module is read once. The loader's lock guards this.
-        static auto& known = *new std::map<uintptr_t, std::vector<Reference>>;
-        static constinit uint32_t known_at = 0;
-        if (std::exchange(known_at, unloads) != unloads) known.clear();
-        for (const Module& module : modules) {
-            const auto [entry, added] = known.try_emplace(module.begin());
-            if (added) entry->second = references_of(module);
-            for (const Reference& reference : entry->second) {
-                if (reference.leads_to_our_export()) references.push_back(reference);
-            }
-        }
-    });
-    for (const Reference& reference : references) {
-        if (void* target = resolve(reference)) rebind(reference, wrap(reference.entry, target));
-    }
 }
 
 extern "C" Route cuguard_route_linked(void* /*first*/, void* /*second*/, Entry entry, const void* caller) noexcept {

@@ -10,11 +10,7 @@ void* linked_target(Entry entry, const void* caller) noexcept;
 
 /// The first definition in the global scope, past cuguard's export.
 void* global_target(Entry entry);
-/// The first in the module at `caller` or its dependencies. `version` may be null.
+/// The first in the local scope of the module at `caller`. `version` may be null.
 void* local_target(Entry entry, const void* caller, const char* version);
-
-/// An export knows its caller only by the return address, which a tail call takes away. That is harmless until two
-/// copies of a library are loaded. From then on, this points each module's references straight at their wrappers.
-void separate_copies();
 
 }  // namespace cuguard::shim

@@ -61,13 +61,15 @@ def test_glibc_never_binds_to_the_names_that_turn_musl_away(tmp_path, glibc):
         int main(int argc, char** argv) {
             void** bound = dlsym(dlopen(argv[1], RTLD_NOW), "bound");
             void* found[] = {&stdin, bound[0], bound[1], dlsym(RTLD_DEFAULT, "stdin"), dlsym(RTLD_NEXT, "stdin"),
-                             dlsym(RTLD_DEFAULT, "__libc_start_main"), dlsym(RTLD_NEXT, "__libc_start_main"), dlsym};
+                             dlsym(RTLD_DEFAULT, "__libc_start_main"), dlsym(RTLD_NEXT, "__libc_start_main")};
             Dl_info info;
-            for (int i = 0; i < 8 && dladdr(found[i], &info); ++i) puts(info.dli_fname);
+            for (int i = 0; i < 7 && dladdr(found[i], &info); ++i) puts(info.dli_fname);
+            if (dlsym(RTLD_DEFAULT, "__gmon_start__")) puts("preloaded");
         }"""
     program = compile_c(tmp_path / "program", source, "-fPIC", compiler=compiler)
     homes = execute([*loader, program, library], LD_PRELOAD=SHIM).stdout.splitlines()
-    assert [os.path.basename(home) for home in homes] == ["libc.so.6"] * 7 + ["libcuguard.so"]
+    assert [os.path.basename(home) for home in homes[:7]] == ["libc.so.6"] * 7
+    assert homes[7:] == ["preloaded"]
 
 
 @WAYS

@@ -162,7 +162,7 @@ def test_the_cases_cover_every_export():
     resolvers = {"cuGetProcAddress", "cuGetProcAddress_v2"} | {
         f"cudaGetDriverEntryPoint{kind}{twin}" for kind in ("", "ByVersion") for twin in ("", "_ptsz")
     }
-    loader = {"dlsym", "dlvsym", "dlopen", "dlclose", "dlerror", "dladdr", "dl_iterate_phdr"}
+    loader = {"dlsym", "dlvsym", "dlopen", "dlclose", "dlerror", "dladdr", "dladdr1", "dl_iterate_phdr"}
     redirects = {"dup2", "dup3", "freopen", "freopen64"}
     decoys = {"stdin", "__libc_start_main"}
     assert exports == set(CALLS) | resolvers | loader | redirects | decoys | {"_exit", "__gmon_start__"}

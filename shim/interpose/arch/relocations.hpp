@@ -7,5 +7,7 @@ namespace cuguard::shim {
 
 /// Puts a symbol's address into data.
 constexpr unsigned absolute_relocation = R_X86_64_64;
+/// Puts it where only calls use it.
+constexpr unsigned call_relocation = R_X86_64_JUMP_SLOT;
 
 }  // namespace cuguard::shim
