@@ -5,6 +5,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "tools/run/processes.hpp"
@@ -58,6 +59,10 @@ void Place::take() const {
     }
 }
 
+void Place::stay() const {
+    if (role_ == Role::session_leader && terminal_) ioctl(terminal_.get(), TIOCSCTTY, 0);
+}
+
 void Place::set_job(pid_t job) {
     job_ = job;
     terminal_user_ = job;
@@ -87,6 +92,18 @@ bool Place::has_terminal() const {
 
 void Place::keep_terminal() const {
     if (has_terminal() && tcgetpgrp(terminal_.get()) != terminal_user_) tcsetpgrp(terminal_.get(), terminal_user_);
+}
+
+void Place::look_at_pipeline() {
+    // It is done once, so that a job that asks for the terminal afterwards keeps it.
+    constexpr int enough_looks = 2;
+    if (!has_terminal() || looks_unable_to_ask_ == enough_looks) return;
+    const auto cannot_ask = [](pid_t pid) { return shuts_out(pid, SIGTTIN); };
+    if (std::ranges::none_of(rest_of_pipeline(), cannot_ask) || cannot_ask(job_)) {
+        looks_unable_to_ask_ = 0;
+    } else if (++looks_unable_to_ask_ == enough_looks) {
+        hand_terminal_to(first_group_);
+    }
 }
 
 bool Place::hand_terminal_to(pid_t group) {

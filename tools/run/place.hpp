@@ -7,6 +7,8 @@
 //
 // The two groups stand for what would have been one, but a terminal has only one foreground group. So when the shell
 // gives it to ours we lend it to the job's, and from then on it goes to whichever of the two last tried to use it.
+// We learn of such a try from SIGTTIN. A process that blocks or ignores that gets an error instead, so if there is one
+// in the rest of the pipeline, its group gets the terminal without asking.
 #pragma once
 
 #include <sys/types.h>
@@ -26,6 +28,8 @@ public:
 
     /// For the job's process to call before it becomes the command.
     void take() const;
+    /// If there is to be no such process after all, and this one becomes the command.
+    void stay() const;
     void set_job(pid_t job);
 
     /// If the job has just left the group that we shared, leaves it too and returns true. What is sent to that group
@@ -34,10 +38,16 @@ public:
 
     /// Moves the terminal to the one of our two groups that should have it, if the other has.
     void keep_terminal() const;
+    /// Gives our own group the terminal if it has a member that could not ask for it, now and at the last look. One
+    /// look is not enough, since programs block signals for a moment as they start.
+    void look_at_pipeline();
     /// Gives the terminal to one of our two groups, and returns true, if it is in the hands of either.
     bool hand_terminal_to(pid_t group);
     /// Makes the job's group the one that should have the terminal, as at the start.
-    void lend_terminal_again() { terminal_user_ = job_; }
+    void lend_terminal_again() {
+        terminal_user_ = job_;
+        looks_unable_to_ask_ = 0;
+    }
 
     // Once the job has ended, these put things back as they were.
     void give_terminal_back() { hand_terminal_to(first_group_); }
@@ -53,7 +63,8 @@ private:
     Descriptor terminal_;
     Role role_;
     pid_t job_ = 0;
-    pid_t terminal_user_ = 0;  ///< the group that should have the terminal
+    pid_t terminal_user_ = 0;      ///< the group that should have the terminal
+    int looks_unable_to_ask_ = 0;  ///< how many looks in a row have found such a member
 };
 
 }  // namespace cuguard

@@ -7,6 +7,18 @@
 
 namespace cuguard {
 
+/// A pid namespace that has not mounted a /proc of its own sees other processes under its pids.
+bool proc_is_ours();
+
+/// Whether the process is asleep, and not for a child that is at work. False if that cannot be learnt.
+bool is_at_rest(pid_t pid);
+
+/// Whether the process blocks or ignores the signal.
+bool shuts_out(pid_t pid, int number);
+
+/// The other processes that our parent has put in our group.
+std::vector<pid_t> rest_of_pipeline();
+
 /// Whether a signal has stopped the process. False if that cannot be learnt.
 bool is_stopped(pid_t pid);
 

@@ -9,6 +9,7 @@
 #include "tools/run/aftermath.hpp"
 #include "tools/run/boundary.hpp"
 #include "tools/run/ending.hpp"
+#include "tools/run/inheritance.hpp"
 #include "tools/run/program.hpp"
 #include "tools/run/supervise.hpp"
 #include "tracer/base/log.hpp"
@@ -45,8 +46,12 @@ int run(const RunOptions& options) {
     // docker is static and sudo is setuid, but for them there is better to say.
     if (obstacle && !boundary_in(options.command)) log.write(LogLevel::warn, obstacle->explanation);
     const std::string directory = join_run(settings);
-    if (options.exec && settings.fix) name_boundary();
-    if (options.exec) execute(options.command);
+    const auto reason = options.exec ? std::nullopt : reason_to_become_command();
+    if (reason) log.write(LogLevel::info, fmt::format("run becomes the command, as with --exec, since {}", *reason));
+    if (options.exec || reason) {
+        if (settings.fix) name_boundary();
+        execute(options.command);
+    }
 
     const Outcome outcome = supervise([&] { execute(options.command); }, [&] { record_interrupt(directory); });
     end_like_if_interrupted(outcome.status);

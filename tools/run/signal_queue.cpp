@@ -1,6 +1,9 @@
 #include "tools/run/signal_queue.hpp"
 
 #include <algorithm>
+#include <map>
+
+#include "tools/run/processes.hpp"
 
 namespace cuguard {
 namespace {
@@ -9,6 +12,9 @@ using std::chrono::steady_clock;
 
 /// How long a sender that goes from process to process may take to come to us.
 constexpr std::chrono::milliseconds slowest_round{500};
+
+/// A sender may doze for a moment in the middle of its round.
+constexpr std::chrono::milliseconds shortest_grace{5};
 
 bool overlap(Receivers a, Receivers b) {
     return (a.self && b.self) || (a.own_group && b.own_group) || (a.job_group && b.job_group);
@@ -40,7 +46,19 @@ bool SignalQueue::is_late_copy(const Signal& copy) {
     return true;
 }
 
-bool SignalQueue::has_due() const { return !empty() && steady_clock::now() - waiting_.front().time >= grace; }
+void SignalQueue::look_at_senders() {
+    std::map<pid_t, bool> at_rest;
+    for (Signal& signal : waiting_) {
+        if (signal.sender_has_finished || steady_clock::now() - signal.time < shortest_grace) continue;
+        if (!at_rest.contains(signal.sender())) at_rest[signal.sender()] = is_at_rest(signal.sender());
+        signal.sender_has_finished = at_rest[signal.sender()];
+    }
+}
+
+bool SignalQueue::has_due() const {
+    if (empty()) return false;
+    return waiting_.front().sender_has_finished || steady_clock::now() - waiting_.front().time >= grace;
+}
 
 Signal SignalQueue::take_oldest() {
     const Signal signal = waiting_.front();

@@ -1,7 +1,9 @@
 // Works out whom a signal was sent to, from who received it.
 //
 // Nothing in a signal says whether it was sent to one process, to its group, or to every process of a job in turn, as
-// schedulers do. So each signal waits here for a moment, and the copies that the witnesses got are joined to it.
+// schedulers do. So each signal waits here for a moment, and the copies that the witnesses got are joined to it. A
+// sender that has gone to sleep has finished its round, and may be counting the time until its SIGKILL, so then the
+// wait is cut short.
 #pragma once
 
 #include <sys/signalfd.h>
@@ -21,6 +23,7 @@ struct Signal {
     signalfd_siginfo info;
     Receivers receivers;
     std::chrono::steady_clock::time_point time;
+    bool sender_has_finished = false;
 
     int number() const { return static_cast<int>(info.ssi_signo); }
     pid_t sender() const { return static_cast<pid_t>(info.ssi_pid); }
@@ -33,6 +36,8 @@ public:
 
     void add(const signalfd_siginfo& info, Receivers receivers);
     bool empty() const { return waiting_.empty(); }
+    /// Looks whether the senders of the waiting signals have finished.
+    void look_at_senders();
     /// Whether the oldest signal has waited long enough.
     bool has_due() const;
     Signal take_oldest();

@@ -17,7 +17,9 @@
 #include <string>
 #include <system_error>
 
+#include "tools/run/attributes.hpp"
 #include "tools/run/ending.hpp"
+#include "tools/run/error_stream.hpp"
 #include "tools/run/place.hpp"
 #include "tools/run/processes.hpp"
 #include "tools/run/signal_queue.hpp"
@@ -33,6 +35,8 @@ using std::chrono::steady_clock;
 /// No signal tells of the job's leaving our group, nor of `fg` on a job that is running, so we look this often.
 constexpr int idle_tick_ms = 100;
 constexpr int busy_tick_ms = 5;
+/// A job that leaves our group mostly does so as it starts, so for this long we look more often.
+constexpr std::chrono::seconds starting_time{2};
 
 int checked(int result, const char* what) {
     if (result < 0) throw std::system_error(errno, std::generic_category(), what);
@@ -92,6 +96,7 @@ private:
     };
 
     void wait_for_news() const;
+    void look_around();
     void collect_news();
     void catch_up();
     void reap();
@@ -108,6 +113,10 @@ private:
     Place place_;
     Witnesses witnesses_;
     SignalQueue queue_;
+    ErrorStream error_stream_;
+    AttributeMirror attributes_;
+    const steady_clock::time_point started_ = steady_clock::now();
+    steady_clock::time_point last_look_ = started_;
     Outcome outcome_;
     bool ended_ = false;
     std::optional<Stop> stop_;  ///< a stop of the job's that we have yet to join
@@ -116,7 +125,13 @@ private:
 void Supervisor::start_job(const std::function<void()>& execute) {
     const Descriptor gate(checked(eventfd(0, EFD_CLOEXEC), "eventfd"));
     const pid_t self = getpid();
-    outcome_.pid = checked(fork(), "fork");
+    outcome_.pid = fork();
+    if (outcome_.pid < 0) {
+        // At the limit on processes the command can still have this one.
+        place_.stay();
+        signals_.restore();
+        execute();
+    }
     if (outcome_.pid == 0) {
         // Killing us kills the job, as it would had we been the job.
         prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -140,9 +155,11 @@ void Supervisor::wait_for_job() {
     while (!ended_) {
         wait_for_news();
         collect_news();
+        queue_.look_at_senders();
         if (queue_.has_due() || is_time_to_stop()) catch_up();
         if (ended_) return;
 
+        look_around();
         place_.keep_terminal();
         if (is_time_to_stop()) stop_with_job();
         while (queue_.has_due()) pass_on(queue_.take_oldest());
@@ -158,14 +175,25 @@ Outcome Supervisor::finish() {
     collect_news();
     witnesses_.dismiss();
     place_.rejoin_first_group();
+    error_stream_.reopen();
     return outcome_;
 }
 
 void Supervisor::wait_for_news() const {
     pollfd sources[] = {
         {signals_.source(), POLLIN, 0}, {witnesses_.inner_line(), POLLIN, 0}, {witnesses_.outer_line(), POLLIN, 0}};
-    const bool busy = !queue_.empty() || stop_;
+    const bool busy =
+        !queue_.empty() || stop_ || (!place_.job_leads() && steady_clock::now() - started_ < starting_time);
     poll(sources, std::size(sources), busy ? busy_tick_ms : idle_tick_ms);
+}
+
+/// Sees to the changes of which nothing tells us, once in an idle tick.
+void Supervisor::look_around() {
+    if (steady_clock::now() - last_look_ < std::chrono::milliseconds(idle_tick_ms)) return;
+    error_stream_.follow(outcome_.pid);
+    attributes_.pass_changes_to(outcome_.pid);
+    place_.look_at_pipeline();
+    last_look_ = steady_clock::now();
 }
 
 void Supervisor::collect_news() {
@@ -173,11 +201,9 @@ void Supervisor::collect_news() {
     signalfd_siginfo info{};
     while (read(signals_.source(), &info, sizeof info) == sizeof info) {
         const auto sender = static_cast<pid_t>(info.ssi_pid);
-        if (info.ssi_signo == SIGCHLD) {
-            reap();
-        } else if (sender != getpid() && !witnesses_.is_witness(sender)) {
-            queue_.add(info, {.self = true});
-        }
+        if (info.ssi_signo == SIGCHLD) reap();
+        const bool is_news_of_child = info.ssi_signo == SIGCHLD && info.ssi_code > 0;
+        if (!is_news_of_child && sender != getpid() && !witnesses_.is_witness(sender)) queue_.add(info, {.self = true});
     }
 }
 

@@ -16,7 +16,8 @@ struct Outcome {
 };
 
 /// Runs `execute`, which must not return, in a child, and waits for that to end. `on_interrupt` is called once
-/// SIGINT or SIGTERM has reached it. All signals are left blocked.
+/// SIGINT or SIGTERM has reached it. All signals are left blocked. If no child can be made, `execute` runs in this
+/// process.
 Outcome supervise(const std::function<void()>& execute, const std::function<void()>& on_interrupt);
 
 }  // namespace cuguard

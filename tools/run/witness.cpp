@@ -121,7 +121,7 @@ void Witnesses::read_reports(Line& line, SignalQueue& queue) const {
             line.near_end = Descriptor();
         } else if (info.ssi_signo == 0) {
             --line.unanswered;
-        } else if (info.ssi_signo != SIGCHLD && static_cast<pid_t>(info.ssi_pid) != board_.run) {
+        } else if (static_cast<pid_t>(info.ssi_pid) != board_.run) {
             queue.add(info, line.stands_for);
         }
     }
