@@ -85,6 +85,13 @@ def test_a_line_that_keeps_growing_is_named_while_the_job_runs_and_after_a_kill(
 
 
 @on("pytorch")
+def test_growth_is_placed_after_an_exit_although_the_peak_came_before_it(scenario, tmp_path):
+    # The loop's last line gives the samples time.
+    command = growing_job(tmp_path, "pytorch", 20, mib=1, then="    import time; time.sleep(0.15)")
+    assert "grow.py:6 keeps growing, by 1 MiB a step" in output_of("report", scenario.guard.run(command).ok().traces)
+
+
+@on("pytorch")
 def test_the_peak_is_that_of_the_tensors_and_not_of_the_cache(scenario, tmp_path):
     # The small tensors keep their blocks in the cache, so the last one makes it larger than ever.
     then = "del kept; torch.empty(200 << 18, device='cuda'); torch.empty(8, 8, device='cuda').matmul(batch[:8])"

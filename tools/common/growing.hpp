@@ -1,6 +1,7 @@
 // The lines that keep more at each step, which are pointed out although nothing may have failed.
 #pragma once
 
+#include "tools/common/traces.hpp"
 #include "tracer/diagnosis/tensor_lines.hpp"
 
 namespace cuguard {
@@ -16,6 +17,6 @@ struct Growing {
 };
 
 /// Empty unless the growth is worth a user's attention.
-std::optional<Growing> growing_in(const State& state, const PoolSummary& pool, const FrameNamer& namer);
+std::optional<Growing> growing_in(const Trace& trace, const PoolSummary& pool, const FrameNamer& namer);
 
 }  // namespace cuguard

@@ -75,7 +75,7 @@ Json pools_json(const Trace& trace, Places& places, const FrameNamer& namer) {
                          {"peak_reserved_bytes", pool.peak_reserved},
                          {"lines", lines_json(PoolContent::of(pool), places)},
                          {"lines_at_peak", lines_json(PoolContent::at_peak_of(pool), places)},
-                         {"growth", growth_json(growing_in(trace.state, pool, namer), places)},
+                         {"growth", growth_json(growing_in(trace, pool, namer), places)},
                          {"timeline", timeline_json(trace, pool, places)}});
     }
     return pools;

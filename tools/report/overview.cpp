@@ -62,7 +62,7 @@ std::vector<GrowthNotice> merge_growth(const std::vector<Member>& members, const
         // Its verdict says it all.
         if (member.failure && member.failure->cause == "tensor-leak") continue;
         for (const PoolSummary& pool : member.state().pools()) {
-            const std::optional<Growing> growing = growing_in(member.state(), pool, namer);
+            const std::optional<Growing> growing = growing_in(*member.trace, pool, namer);
             if (!growing) continue;
             const std::string first_line = growing->lines.empty() ? "" : growing->lines.front().place;
             merger.add(first_line, *growing, member);
