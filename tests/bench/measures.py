@@ -4,10 +4,11 @@ import functools
 import json
 import shutil
 import statistics
+import struct
 import sys
 from dataclasses import dataclass
 
-from support import CUGUARD, ROOT, SHIM, MiB, environment, output_of
+from support import CUGUARD, ROOT, SHIM, MiB, environment, execute, output_of
 from tracers import BENCH, WORKLOAD, measure
 
 
@@ -263,6 +264,62 @@ def torch(bench):
     yield within("`import torch` and a first convolution", added, "%", 2, f"{seconds['without']:.2f} s without cuguard")
 
 
+def tensors(bench):
+    """Seeing the tensors in PyTorch's pool, on the simulated card."""
+    script = [environment("pypi-torch") / "bin/python", ROOT / "tests/bench/torch_workload.py"]
+    seconds = max(3 * bench.scale, 0.1)
+
+    def run(work, *, traced, flags=(), time=seconds, output="none"):
+        on_card = [CUGUARD, "run", "--exec", "--sim", "24gb", "-o", output, *flags, "--", "env"]
+        result = execute([*on_card, *([] if traced else ["-u", "LD_PRELOAD"]), *script, work, time])
+        assert result.returncode == 0, result.stderr
+        return float(result.stdout)
+
+    def least(trials):
+        """Each run gives its quickest round. What is added is far less than the machine's speed drifts by."""
+        rounds = [{name: trial() for name, trial in trials.items()} for _ in range(bench.repeats)]
+        return {name: min(each[name] for each in rounds) for name in trials}
+
+    traces = bench.tracers.directory / "tensors"
+    alone, traced = functools.partial(run, traced=False), functools.partial(run, traced=True, output=traces)
+    ns = least(
+        {
+            "alone": lambda: alone("tensors"),
+            "summary": lambda: traced("tensors"),
+            "all": lambda: traced("tensors", flags=["--tensors", "all"]),
+            "recorder": lambda: alone("recorded"),
+        }
+    )
+    added = {name: each - ns["alone"] for name, each in ns.items()}
+    name = "A tensor's allocation and free, with its Python line"
+    yield against(name, added["summary"], "ns", "PyTorch's recorder", added["recorder"], 0.15)
+    yield Row("The same with --tensors all", f"{added['all']:,.1f} ns", ratio=f"{added['all'] / added['recorder']:.2f}")
+
+    for work, model in {"resnet": "ResNet-50", "small": "a model of many small operations"}.items():
+        ns = least({"alone": lambda work=work: alone(work), "traced": lambda work=work: traced(work)})
+        more = (ns["traced"] / ns["alone"] - 1) * 100
+        yield within(f"Host CPU of a step of {model}", more, "%", 2, f"{ns['alone'] / 1e6:.1f} ms without cuguard")
+
+    # The file grows a chunk at a time, so what counts is the bytes that are in use.
+    used = {}
+    for time in (seconds, 11 * seconds):
+        run("resnet", traced=True, time=time, output=traces / str(time))
+        (trace,) = (traces / str(time)).rglob("*.trace")
+        used[time] = bytes_in_use(trace.read_bytes())
+    hourly = (used[11 * seconds] - used[seconds]) / (10 * seconds) * 3600 / 1e6
+    yield within("Growth of the trace in the first half minute of training", hourly, "MB an hour", 5)
+
+
+def bytes_in_use(trace):
+    """See docs/trace-format.md."""
+    (offset,), used = struct.unpack_from("<I", trace, 12), 0
+    while offset < len(trace):
+        _, size, _, records = struct.unpack_from("<4I", trace, offset)
+        offset, used = offset + size, used + records
+    return used
+
+
 MEASURES = {
-    each.__name__: each for each in (calls, stacks, python, lookups, start, footprint, report, replay, growth, torch)
+    each.__name__: each
+    for each in (calls, stacks, python, lookups, start, footprint, report, replay, growth, torch, tensors)
 }

@@ -97,12 +97,42 @@ Scene& Scene::inside(CallId id, int status, uint64_t bytes, uint8_t flags) {
     return apply(call);
 }
 
+Scene& Scene::has(const PoolScene& pool) {
+    constexpr uint64_t spacing = 16 * GiB;
+    const Tally tensors{pool.used_blocks * pool.used_bytes, pool.used_blocks};
+    pool_ = {.pool = {.kind = pool.kind,
+                      .allocated = tensors.bytes,
+                      .reserved = pool.blocks * pool.block_bytes,
+                      .sites = {{.live = tensors}},
+                      .statements = {{pool.trend, tensors.bytes}}},
+             .valid_until = UINT64_MAX,
+             .surge = pool.surge};
+    for (uint64_t block = 1; block <= pool.blocks; ++block) {
+        Call call = next_call(CallId::cuMemAlloc_v2, 0, pool.block_bytes);
+        set(call, Role::object, block * spacing);
+        free_ -= pool.block_bytes;
+        apply(call);
+        if (block > pool.used_blocks) continue;
+        pool_->layout.insert(pool_->layout.end(), {block == 1 ? spacing : spacing - pool.used_bytes, pool.used_bytes});
+    }
+    return *this;
+}
+
+Scene& Scene::refuses(uint64_t bytes) {
+    outer_start_ = 0;
+    return fails(CallId::cudaMalloc, cuda_status::out_of_memory, bytes, Call::in_pool);
+}
+
 Scene& Scene::fails(CallId id, int status, uint64_t bytes, uint8_t flags) {
+    if (pool_) {
+        pool_->refuses = flags == Call::in_pool;
+        state_.apply(Event{.kind = Event::Kind::pool_snapshot, .snapshot = *pool_});
+    }
     Call call = next_call(id, status, bytes);
     call.start = std::exchange(outer_start_, std::nullopt).value_or(call.start);
     call.flags = flags;
     if (place_.context != 0) call.memory = {total_, free_, free_};
-    probe_ = {.call = call.info().name, .status = status};
+    probe_ = {.call = call.info().name, .status = status, .in_pool = call.is(Call::in_pool)};
     return apply(call).with(probe_);
 }
 

@@ -6,6 +6,17 @@
 
 namespace cuguard::test {
 
+/// A pool of equal blocks. The first `used_blocks` each start with a tensor, and all those are of one statement.
+struct PoolScene {
+    PoolKind kind{};
+    uint64_t blocks = 0;
+    uint64_t block_bytes = 0;
+    uint64_t used_blocks = 0;
+    uint64_t used_bytes = 0;
+    Trend trend;
+    uint64_t surge = 0;
+};
+
 /// A process with a context on GPU 0 of a healthy machine. Each step is an event, as the shim would have recorded it.
 class Scene {
 public:
@@ -29,8 +40,13 @@ public:
     /// Any other call.
     Scene& calls(CallId id, int status = 0);
 
+    /// A framework's pool takes its blocks. Every later failure finds it so.
+    Scene& has(const PoolScene& pool);
+
     // ---- The failure
 
+    /// The pool has no room for a tensor.
+    Scene& refuses(uint64_t bytes);
     /// A call that fails inside the next one.
     Scene& inside(CallId id, int status, uint64_t bytes = 0, uint8_t flags = 0);
     Scene& fails(CallId id, int status, uint64_t bytes = 0, uint8_t flags = 0);
@@ -73,6 +89,7 @@ private:
     std::vector<uint64_t> objects_;
     std::vector<fact::Holder> neighbours_;
     fact::Probe probe_;
+    std::optional<PoolSnapshot> pool_;
 };
 
 struct Row {
