@@ -15,6 +15,9 @@ constexpr Ticks samples_per_second = 4;
 constexpr Ticks samples_per_age = 64;
 constexpr uint64_t notable_fraction = 16;
 
+/// Reading the clock would be a tenth of a small tensor's cost.
+constexpr uint64_t grants_per_clock_reading = 16;
+
 /// Code that is compiled again and again has ever new digests.
 constexpr size_t most_origins = 100'000;
 
@@ -122,9 +125,13 @@ void PoolWatch::granted(Recorder& recorder, const TensorRequest& request, uint64
     const std::optional<uint32_t> site = pool != nullptr ? count_request(recorder, held, *pool, request) : std::nullopt;
     if (!site) return;
 
-    const Ticks now = recorder.clock.now();
-    pool->last_grant = now;
-    pool->book.grant(address, *site, request.bytes, request.reserved.value_or(pool->book.totals().reserved), now);
+    const uint64_t reserved = request.reserved.value_or(pool->book.totals().reserved);
+    const bool is_clock_due = pool->book.totals().grants % grants_per_clock_reading == 0;
+    if (is_clock_due || needs_time(request.bytes) || reserved != pool->book.totals().reserved) {
+        pool->last_grant = recorder.clock.now();
+    }
+    const Ticks now = pool->last_grant;
+    pool->book.grant(address, *site, request.bytes, reserved, now);
     if (pool->until_recovery) pool->until_recovery = saturating::subtract(*pool->until_recovery, request.bytes);
     if (records_each_tensor_) {
         const auto bytes = static_cast<int64_t>(request.bytes);
@@ -137,7 +144,7 @@ void PoolWatch::released(Recorder& recorder, const PoolKey& key, uint64_t addres
     const Lock held = lock();
     Pool* pool = held ? find(key) : nullptr;
     const std::optional<TensorBook::Tensor> tensor = pool != nullptr ? pool->book.release(address) : std::nullopt;
-    if (!tensor) return;
+    if (!tensor || !needs_time(tensor->bytes)) return;
 
     const Ticks now = recorder.clock.now();
     if (records_each_tensor_) {

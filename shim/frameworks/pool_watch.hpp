@@ -54,7 +54,7 @@ private:
         PoolKey key;
         TensorBook book;
         std::map<uint64_t, uint64_t> regions;  ///< their sizes, for a pool that does not say what it has reserved
-        Ticks last_grant = 0;
+        Ticks last_grant = 0;  ///< or a little earlier, if the last few tensors were small
         Ticks next_sample = 0;
         uint64_t sampled_peak = 0;
         uint64_t saved_bytes = 0;
@@ -69,6 +69,7 @@ private:
     using Lock = std::unique_lock<BriefLock>;
 
     Lock lock() { return {lock_, std::try_to_lock}; }
+    bool needs_time(uint64_t bytes) const { return bytes >= MiB || records_each_tensor_ || board_.needs_saving(); }
     Pool* find(const PoolKey& key) const;
     Pool* find_or_add(Recorder& recorder, const PoolKey& key);
     std::optional<TensorOrigin> python_origin(Recorder& recorder, Lock& held);

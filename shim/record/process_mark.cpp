@@ -24,6 +24,6 @@ ProcessMark::ProcessMark() : pid_(real_pid()) {
     page_ = new (memory) Page{.intact = true};
 }
 
-bool ProcessMark::is_this_process() const { return is_wiped_in_children_ ? page_->intact : real_pid() == pid_; }
+bool ProcessMark::has_same_pid() const { return real_pid() == pid_; }
 
 }  // namespace cuguard::shim

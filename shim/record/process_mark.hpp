@@ -16,7 +16,7 @@ public:
     /// Throws bad_alloc.
     ProcessMark();
 
-    bool is_this_process() const;
+    bool is_this_process() const { return is_wiped_in_children_ ? page_->intact : has_same_pid(); }
     uint8_t& quick_calls() const { return page_->quick_calls; }
 
 private:
@@ -24,6 +24,8 @@ private:
         bool intact;
         uint8_t quick_calls;
     };
+
+    bool has_same_pid() const;
 
     Page* page_;
     pid_t pid_;

@@ -272,7 +272,7 @@ def tensors(bench):
     def run(work, *, traced, flags=(), time=seconds, output="none"):
         on_card = [CUGUARD, "run", "--exec", "--sim", "24gb", "-o", output, *flags, "--", "env"]
         result = execute([*on_card, *([] if traced else ["-u", "LD_PRELOAD"]), *script, work, time])
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == 0, result
         return float(result.stdout)
 
     def least(trials):

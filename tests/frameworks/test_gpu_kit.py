@@ -8,8 +8,8 @@ from support import environment
 @pytest.mark.parametrize(
     ("name", "checks"),
     [
-        ("pytorch", ["torch-graph", "torch-loader", "reclaim-torch-matmul", "limit-torch"]),
-        ("jax", ["jax", "growth-jax"]),
+        ("pytorch", ["torch-graph", "torch-loader", "reclaim-torch-matmul", "limit-torch", "pool-torch"]),
+        ("jax", ["jax", "growth-jax", "pool-jax"]),
         ("cupy", ["cupy"]),
         ("tensorflow-2.6", ["growth-tensorflow"]),
     ],

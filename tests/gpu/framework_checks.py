@@ -39,8 +39,8 @@ def pytorch_cache(step, machine, **variables):
     expect("reclaim" in cured.interventions, "the trace shows no reclaim")
     # On a real card it may be the loading of a kernel that fails, which is no call of cuguard's.
     causes = {failure["cause"] for failure in failing.unrecovered}
-    expect(causes <= {"card-filled"}, f"cuguard named {sorted(causes)}, not card-filled")
-    return f"{'card-filled' if causes else 'no create failed, but it ' + failing.ending}; cured by --retry"
+    expect(causes <= {"idle-cache"}, f"cuguard named {sorted(causes)}, not idle-cache")
+    return f"{'idle-cache' if causes else 'no create failed, but it ' + failing.ending}; cured by --retry"
 
 
 def pytorch_limit(machine):
@@ -48,6 +48,18 @@ def pytorch_limit(machine):
     cap, peak = machine.card["total_bytes"] // 4, job.report["processes"][0]["peak_bytes"]
     expect(cap * 0.9 <= peak <= cap, f"PyTorch's cache reached {mib(peak)} under a limit of {mib(cap)}")
     return f"PyTorch's cache stopped at {mib(peak)}, and it trained"
+
+
+def pool_totals(module, script, machine, **variables):
+    job = machine.scenario(module, script, "", **variables).ok()
+    pools = [pool for process in job.report["processes"] for pool in process["pools"]]
+    expect(pools, "cuguard did not see the pool")
+    pool = max(pools, key=lambda each: each["peak_allocated_bytes"])
+    for name, counted in job.facts.items():
+        if name.endswith("_bytes"):
+            expect(pool[name] == counted, f"{name} is {pool[name]}, where {pool['framework']} counts {counted}")
+    expect(not pool["growth"] and not job.said, "cuguard found fault with a healthy run")
+    return f"equal to {pool['framework']}'s own, with a peak of {mib(pool['peak_allocated_bytes'])}"
 
 
 def tensorflow(machine):
@@ -70,6 +82,9 @@ CHECKS = [
     results("torch", "torch", "torch_train.py", settings=BOTH),
     results("jax", "jax", "jax_steps.py", settings=BOTH),
     results("cupy", "cupy", "cupy_steps.py", settings=BOTH),
+    Check("pool-torch", partial(pool_totals, "torch", "torch_models.py own mixed checkpointed private")),
+    Check("pool-torch-expandable", partial(pool_totals, "torch", "torch_models.py own", **EXPANDABLE)),
+    Check("pool-jax", partial(pool_totals, "jax", "xla_models.py jax")),
     Check("growth-jax", partial(cure, *GROWTH, module="jax")),
     Check("growth-tensorflow", tensorflow),
     Check("reclaim-torch-matmul", partial(pytorch_cache, "matmul")),
