@@ -54,7 +54,7 @@ private:
         PoolKey key;
         TensorBook book;
         std::map<uint64_t, uint64_t> regions;  ///< their sizes, for a pool that does not say what it has reserved
-        Ticks last_grant = 0;  ///< or a little earlier, if the last few tensors were small
+        Ticks last_grant = 0;                  ///< or a little earlier, if the last few tensors were small
         Ticks next_sample = 0;
         uint64_t sampled_peak = 0;
         uint64_t saved_bytes = 0;
