@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstring>
 #include <new>
+#include <utility>
 
 #include "tracer/base/mutex.hpp"
 #include "tracer/base/units.hpp"

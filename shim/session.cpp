@@ -196,7 +196,7 @@ void listener::prepare_for_calls() noexcept {
     aside([] {
         std::string error = open_unwinder();
         if (is_prepared.exchange(true) || error.empty()) return;
-        unwinder_error = new std::string(std::move(error));
+        unwinder_error = std::make_unique<std::string>(std::move(error)).release();
         if (const Session* current = own_session()) tell_unwinder_error(current->recording.log);
     });
 }

@@ -4,6 +4,7 @@
 // explained only if the process ends badly without having recovered from it.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <map>
 #include <set>

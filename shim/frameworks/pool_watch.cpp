@@ -1,5 +1,6 @@
 #include "shim/frameworks/pool_watch.hpp"
 
+#include "shim/frameworks/pool_hooks.hpp"
 #include "shim/record/recording.hpp"
 #include "shim/record/stacks/python.hpp"
 #include "tracer/base/sizes.hpp"
@@ -184,6 +185,8 @@ void PoolWatch::record_snapshot(Recorder& recorder, Pool& pool, std::optional<ui
     snapshot.valid_until = now + 2 * second_;
     snapshot.refuses = refused_site.has_value();
     if (refused_site) snapshot.surge = pool.book.surge_at(*refused_site);
+    const std::optional<Caller>& caller = callers_[static_cast<size_t>(pool.key.kind)];
+    if (caller && (pool.key.kind != PoolKind::pytorch || is_in_backward_pass())) snapshot.caller = caller->origin.stack;
     recorder.lane.append(snapshot, now);
     pool.changes_at_snapshot = pool.book.changes();
     pool.snapshot_valid_until = snapshot.valid_until;

@@ -108,7 +108,8 @@ ListUse::ListUse() {
 }
 
 ListUse::~ListUse() {
-    if (own.depth > 0 && --own.depth == 0) --own.counter->inside;
+    if (own.depth == 0) return;
+    if (--own.depth == 0) --own.counter->inside;
 }
 
 // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it means something only while one lives

@@ -85,12 +85,14 @@ static void on_alarm(int number) { pair(), ++signals; }
 int main(void) {
     char own[65536];
     struct rusage used;
+    // The figure is inherited from whoever started the program.
+    long before = (getrusage(RUSAGE_SELF, &used), used.ru_maxrss);
     sigaltstack(&(stack_t){own, 0, sizeof own}, 0);
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_ONSTACK}, 0);
     for (pair(), ualarm(200, 200); signals < 5000;) pair();
     ualarm(0, 0);
     getrusage(RUSAGE_SELF, &used);
-    return used.ru_maxrss > 50 << 10;
+    return used.ru_maxrss - before > 30 << 10;
 }
 """
 

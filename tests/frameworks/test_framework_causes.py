@@ -43,15 +43,16 @@ def test_one_frameworks_pool_starves_anothers_handle(scenario):
 def test_a_pool_that_grew_is_not_called_preallocated(scenario):
     job = scenario.guarded("--growth", "keras_fit.py --fill")
     assert_fails(job, CUDNN_FAILURE)
-    job.verdict("card-filled")
+    text = job.verdict("card-filled")
+    assert "--fix" in text and "smaller batch" not in text
 
 
 @on("pytorch")
 @pytest.mark.parametrize("allocator", ["", "expandable_segments:True"])
-def test_a_full_cache_is_card_filled(scenario, allocator):
+def test_a_handle_beside_a_full_cache_is_idle_cache(scenario, allocator):
     job = scenario.guarded("", "torch_first_use.py backward --fill", PYTORCH_CUDA_ALLOC_CONF=allocator)
-    text = job.verdict("card-filled")
-    assert "taken at torch_first_use.py:" in text
+    text = job.verdict("idle-cache")
+    assert "The call was made at torch_first_use.py:" in text
     assert "torch.cuda.empty_cache()" in text
     assert job.unrecovered[0]["stack"]["python"] == []
     assert job.unrecovered[0]["stack"]["thread"].startswith("pt_autograd")
@@ -81,4 +82,4 @@ def test_a_healthy_run_prints_nothing(scenario, script):
 def test_a_job_that_fails_for_reasons_of_its_own_gets_no_gpu_cause(scenario):
     job = scenario.guarded("", "torch_capacity.py --give-up")
     assert (job.returncode, job.said, job.unrecovered) == (1, "", [])
-    assert [failure["call"] for failure in job.report["failures"]] == ["cudaMalloc"]
+    assert [failure["call"] for failure in job.report["failures"]] == ["pool allocation"]

@@ -13,7 +13,7 @@ bool is_set_to_have_no_pool(const fact::Environment& environment, PoolKind kind)
     if (kind == PoolKind::tensorflow)
         return is_one_of(environment.value("TF_GPU_ALLOCATOR"), "cuda_malloc memory_guard");
     if (kind == PoolKind::jax) return lowercase(environment.value("XLA_PYTHON_CLIENT_ALLOCATOR")) == "platform";
-    return false;
+    return environment.is_set("PYTORCH_NO_CUDA_MEMORY_CACHING");
 }
 
 bool is_block_of_pool(const State& state, const Site& site, PoolKind kind) {

@@ -51,7 +51,12 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
 }
 
 bool is_one_of(std::string_view word, std::string_view words) {
-    return std::ranges::count(split(words, " "), word) > 0;
+    for (size_t at = words.find(word); at != words.npos && !word.empty(); at = words.find(word, at + 1)) {
+        const size_t end = at + word.size();
+        const bool is_whole = (at == 0 || words[at - 1] == ' ') && (end == words.size() || words[end] == ' ');
+        if (is_whole) return word.find(' ') == word.npos;
+    }
+    return false;
 }
 
 std::string_view directory_of(std::string_view path) {

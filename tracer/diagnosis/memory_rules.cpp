@@ -167,6 +167,14 @@ const PoolAtFailure* dominant_pool(const Case& problem, const Shortage& card) {
     return then;
 }
 
+/// In a model's layers, or in a graph that TensorFlow or JAX runs.
+bool is_inside_model(const Stack& stack) {
+    const auto runs_graph = [](const PythonFrame& frame) {
+        return is_one_of(frame.function, "quick_execute _call_tf_sessionrun cache_miss");
+    };
+    return stack.python.empty() || tensor_origin_of(stack).layer_frame || std::ranges::any_of(stack.python, runs_graph);
+}
+
 /// What a statement lets go of between its steps, such as activations, depends on the batch. Weights and the like do
 /// not. In the very first step the two cannot be told apart, except that activations are made inside a model.
 bool is_mostly_one_steps_own(const Case& problem, const PoolAtFailure& then, const Shortage& card) {
@@ -175,7 +183,7 @@ bool is_mostly_one_steps_own(const Case& problem, const PoolAtFailure& then, con
         const Trend& trend = then.pool.statements[site.statement].trend;
         const bool is_let_go =
             trend.steps > 1 && trend.top.bytes < then.pool.statements[site.statement].held_lately / 2;
-        if (is_let_go || tensor_origin_of(problem.state.stack(site.stack)).layer_frame) {
+        if (is_let_go || is_inside_model(problem.state.stack(site.stack))) {
             own = saturating::add(own, site.live.bytes);
         }
     }
@@ -188,9 +196,10 @@ Finding filled_with_tensors(const Case& problem, const PoolAtFailure& then, cons
     say_lines(problem, then.pool, finding);
     if (!then.refused) finding.saw("{}", card.summary(problem));
 
-    const bool has_python_frames = own_python_frame(problem.state.stack(problem.call().stack)).has_value();
-    const bool is_graph = then.pool.kind != PoolKind::pytorch && !has_python_frames;
-    if (is_graph || is_mostly_one_steps_own(problem, then, card)) return finding.advise("use a smaller batch or model");
+    // With a reserve, such a pool would have stopped sooner.
+    if (then.pool.kind == PoolKind::tensorflow && problem.fix_is_worth_trying())
+        finding.advise("rerun with `cuguard run --fix`");
+    if (is_mostly_one_steps_own(problem, then, card)) return finding.advise("use a smaller batch or model");
     return finding.advise("keep less on the GPU at those lines, or use a smaller model or a lower precision");
 }
 

@@ -108,8 +108,13 @@ void name_failure(const Case& problem, Verdict& verdict) {
 
 /// Adds the line of Python that made the call, unless the rule has named it.
 void mention_python_line(const Case& problem, Finding& finding) {
-    const uint32_t stack = problem.call().stack;
-    if (!own_python_frame(problem.state.stack(stack))) return;
+    const auto has_line = [&](uint32_t id) { return own_python_frame(problem.state.stack(id)).has_value(); };
+    uint32_t stack = problem.call().stack;
+    // A framework's own thread has no Python frames, but works for a line that has.
+    for (const PoolAtFailure& then : problem.failure.pools) {
+        if (!has_line(stack)) stack = then.caller;
+    }
+    if (!has_line(stack)) return;
     const std::string ending = fmt::format(" at {}.", problem.origin(stack));
     if (std::ranges::any_of(finding.evidence, [&](const std::string& line) { return contains(line, ending); })) return;
     finding.saw("The {} was made{}", problem.failure.kind == Kind::pool ? "request" : "call", ending);

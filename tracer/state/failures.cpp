@@ -33,6 +33,9 @@ bool shows_health(const CallInfo& row) {
            row.makes_context();
 }
 
+/// A job that asks for a new handle is not merely cleaning up. It may need a new communicator for that, though.
+bool starts_new_work(const CallInfo& row) { return row.effect == Effect::create && row.api != Api::nccl; }
+
 }  // namespace
 
 bool is_failure(const Call& call) {
@@ -89,6 +92,7 @@ void Failures::apply_slowly(const Call& call, const Ledger& ledger) {
 
     // A first attempt that cuguard repeated is recorded one level down, but it is the program's call all the same.
     const bool is_programs_own = call.depth == 0 || call.is(Call::retried);
+    if (is_programs_own && starts_new_work(call.info())) recover_pools();
     if (is_failure(call)) {
         if (is_programs_own) {
             add(call, ledger);
@@ -137,6 +141,10 @@ void Failures::absorb_cause(Failure& refusal, const Call& previous) {
     // The runtime's call says less than the driver's inside it, unless it was --limit that refused.
     if (refusal.inner.status == 0 || previous.is(Call::refused)) refusal.inner = previous;
     if (Failure* cause = find(Kind::call, previous.id, previous.status)) cause->absorbed = true;
+}
+
+void Failures::recover_pools() {
+    for (Failure& failure : list) failure.recovered |= failure.kind == Kind::pool;
 }
 
 void Failures::apply(const PoolSample& sample) {

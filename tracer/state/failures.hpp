@@ -87,6 +87,7 @@ private:
     void describe(Failure& failure, const Call& call, const Ledger& ledger);
     void add(const Call& call, const Ledger& ledger);
     void absorb_cause(Failure& refusal, const Call& previous);
+    void recover_pools();
     void add_inner(const Call& call);
     void recover(const Call& success);
     void apply_load(const fact::Load& load, const Note& note);

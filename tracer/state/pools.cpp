@@ -83,6 +83,7 @@ void check(const PoolSummary& pool) {
 PoolAtFailure examine(const State& state, const PoolSnapshot& snapshot) {
     check(snapshot.pool);
     PoolAtFailure result{snapshot.pool, snapshot.valid_until, snapshot.refuses, snapshot.surge};
+    result.caller = snapshot.caller;
     // A pool that refuses has just given its own figure.
     if (!snapshot.refuses) result.pool.reserved = still_reserved(state, result.pool);
 

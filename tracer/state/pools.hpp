@@ -18,8 +18,9 @@ struct PoolAtFailure {
     /// framework could give back to CUDA.
     uint64_t largest_piece = 0;
     uint64_t in_empty_blocks = 0;
+    uint32_t caller = 0;  ///< as in PoolSnapshot
 
-    void archive(auto& io) { io(pool, valid_until, refused, surge, largest_piece, in_empty_blocks); }
+    void archive(auto& io) { io(pool, valid_until, refused, surge, largest_piece, in_empty_blocks, caller); }
 };
 
 /// Whether a CUDA allocation from this stack is a block of a pool of this kind. Without native frames, it may be.

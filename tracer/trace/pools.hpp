@@ -88,8 +88,10 @@ struct PoolSnapshot {
     /// Where the tensors lie: by turns the length of a gap, starting from address 0, and of a run of tensors. Where
     /// there are very many, the smallest gaps are counted as taken.
     std::vector<uint64_t> layout;
+    /// The Python stack that the failing thread was working for, if it is one of the framework's own.
+    uint32_t caller = 0;
 
-    void archive(auto& io) { io(pool, valid_until, refuses, surge, layout); }
+    void archive(auto& io) { io(pool, valid_until, refuses, surge, layout, caller); }
 };
 
 /// A point of a pool's timeline.

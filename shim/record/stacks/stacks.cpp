@@ -12,8 +12,6 @@
 namespace cuguard::shim {
 namespace {
 
-constexpr size_t most_frames = 128;
-
 /// A module that has been in a stack.
 struct Unwound {
     std::string name;

@@ -3,6 +3,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "shim/interpose/list_use.hpp"
 #include "shim/interpose/module.hpp"
 #include "shim/interpose/own_work.hpp"

@@ -1,5 +1,6 @@
-"""Runs out of memory inside PyTorch's pool, in the way that is named. A comment marks the line that holds the memory."""
+"""Runs out of memory inside PyTorch's pool, in the way that is named. A comment marks the line that holds most."""
 
+import contextlib
 import functools
 import sys
 
@@ -112,10 +113,8 @@ def observed():
     torch.cuda.memory._record_memory_history(stacks="python")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profiler:
         take(3 * MiB)
-        try:
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
             take(1 << 40)
-        except torch.cuda.OutOfMemoryError:
-            pass
     actions = [entry["action"] for entry in torch.cuda.memory._snapshot()["device_traces"][0]]
     events = sorted((event.name(), event.nbytes()) for event in profiler.profiler.kineto_results.events())
     print(len(seen), actions, events)
