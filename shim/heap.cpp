@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <iterator>
 #include <new>
 #include <utility>
 
@@ -27,8 +28,8 @@ constexpr size_t largest_small = 32 * KiB;
 constexpr size_t list_count = largest_fine / sizeof(Block) + std::bit_width(largest_small / largest_fine);
 constexpr size_t region_size = 256 * KiB;
 
-/// A process that never calls CUDA needs no more than this.
-alignas(Block) constinit char first_region[2 * KiB]{};
+/// A process that never calls CUDA needs no more than this, which is mostly the C++ runtime's reserve for exceptions.
+alignas(Block) constinit char first_region[96 * KiB]{};
 
 struct Heap {
     Mutex mutex;
@@ -65,7 +66,14 @@ Block* small_block(size_t size) {
     return new (std::exchange(heap.next, heap.next + size)) Block{size};
 }
 
+bool is_in_first_region(const void* address) { return address >= first_region && address < std::end(first_region); }
+
 Block* large_block(size_t size) {
+    if (const std::lock_guard lock(heap.mutex);
+        is_in_first_region(heap.next) && size < static_cast<size_t>(heap.end - heap.next)) {
+        const size_t whole = (size + sizeof(Block) - 1) / sizeof(Block) * sizeof(Block);
+        return new (std::exchange(heap.next, heap.next + whole)) Block{size};
+    }
     char* memory = map(size);
     return memory != nullptr ? new (memory) Block{size} : nullptr;
 }
@@ -81,7 +89,7 @@ void release(void* memory) {
     if (memory == nullptr) return;
     Block* block = static_cast<Block*>(memory) - 1;
     if (block->size > largest_small) {
-        munmap(block, block->size);
+        if (!is_in_first_region(block)) munmap(block, block->size);
         return;
     }
     const std::lock_guard lock(heap.mutex);

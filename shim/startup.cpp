@@ -11,6 +11,7 @@
 #include "shim/prevention/variables.hpp"
 #include "shim/session.hpp"
 #include "tracer/base/log.hpp"
+#include "tracer/base/mutex.hpp"
 #include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
@@ -55,6 +56,8 @@ void anchor_path(const char* name, const std::string& absolute) {
 }
 
 [[gnu::constructor]] void start() {
+    // Once for all, since each use of the heap would otherwise do it.
+    const SignalsDeferred deferred;
     const Configuration* found = configuration();
     if (found == nullptr || found->settings.disable) return;
     quietly([&] {
