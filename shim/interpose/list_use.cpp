@@ -34,7 +34,6 @@ struct Own {
     int depth;
     int unloadings;
     int iterations;
-    bool would_wait;
 };
 CUGUARD_THREAD_LOCAL Own own{};
 
@@ -76,6 +75,21 @@ bool others_are_unloading() { return unloadings > own.unloadings; }
     });
 }
 
+/// Counts the thread in, and returns whether it did.
+[[gnu::always_inline]] inline bool enter(ListUse::Need need) {
+    const auto stays_out = [&] { return need == ListUse::if_free && others_are_unloading(); };
+    // This is asked first too, or threads that keep trying would keep the dlclose waiting.
+    if (stays_out()) return false;
+    if (own.counter == nullptr) own.counter = &counters[next_counter++ % std::size(counters)];
+    ++own.counter->inside;
+    if (forks != 0) [[unlikely]] {
+        make_way_for_fork();
+    }
+    if (!stays_out()) return true;
+    --own.counter->inside;
+    return false;
+}
+
 /// With its lock held for good, the loader can neither add a module nor remove one. If it does add one after all, the
 /// lock was only about to be taken: see trust_list_lock().
 int iterate_without_lock(ModuleVisitor* visit, void* data) {
@@ -97,23 +111,18 @@ int iterate_without_lock(ModuleVisitor* visit, void* data) {
 
 }  // namespace
 
-ListUse::ListUse() {
-    if (own.depth++ > 0) return;
-    if (own.counter == nullptr) own.counter = &counters[next_counter++ % std::size(counters)];
-    ++own.counter->inside;
-    if (forks != 0) [[unlikely]] {
-        make_way_for_fork();
+ListUse::ListUse(Need need) {
+    if (own.depth == 0 && !enter(need)) {
+        would_wait_ = true;
+        return;
     }
-    own.would_wait = others_are_unloading();
+    ++own.depth;
 }
 
 ListUse::~ListUse() {
-    if (own.depth == 0) return;
+    if (would_wait_ || own.depth == 0) return;
     if (--own.depth == 0) --own.counter->inside;
 }
-
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): it means something only while one lives
-bool ListUse::would_wait() const { return own.would_wait; }
 
 void abandon_list_use() {
     if (std::exchange(own.depth, 0) > 0) --own.counter->inside;

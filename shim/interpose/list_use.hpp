@@ -11,12 +11,18 @@ namespace cuguard::shim {
 /// While one lives, a fork or a dlclose on another thread waits, though never for long.
 class ListUse {
 public:
-    ListUse();
+    enum Need : bool { if_free, in_any_case };
+
+    explicit ListUse(Need need = if_free);
     ListUse(const ListUse&) = delete;
     ~ListUse();
 
-    /// Whether another thread's dlclose is under way. A hook then makes do with what it knew before.
-    bool would_wait() const;
+    /// Whether it was not begun, because another thread's dlclose is under way. A hook then makes do with what it knew
+    /// before.
+    bool would_wait() const { return would_wait_; }
+
+private:
+    bool would_wait_ = false;
 };
 
 /// For a thread that has jumped out of a ListUse.

@@ -244,7 +244,7 @@ void with_modules(const std::function<void(Modules)>& visit) {
         }
         return 1;
     };
-    const ListUse use;
+    const ListUse use(ListUse::in_any_case);
     iterate_modules(locked, &state);
     if (state.failed) throw std::bad_alloc();
 }

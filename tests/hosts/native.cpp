@@ -135,7 +135,7 @@ int loads_and_allocates() {
             require(plugin != nullptr && dlclose(plugin) == 0);
         }
         if (thread == 0) done = true;
-        while (!done) churn(1);
+        for (int calls = 0; !done && calls < 20'000; ++calls) churn(1);
     });
     return 0;
 }

@@ -58,7 +58,7 @@ TEST_CASE("a write takes less than half of a 16 KiB stack") {
 
     const char* deepest = std::find_if(stack, stack + size, [](char byte) { return byte != paint; });
     CHECK(work.target.content().size() > 20000);
-    CHECK(work.frame - deepest < 8 * 1024);
+    CHECK(work.frame - deepest < 8192);
     munmap(stack, size);
 }
 

@@ -1,6 +1,7 @@
 #include "tools/run/signal_queue.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <map>
 
 #include "tools/run/processes.hpp"
@@ -63,6 +64,12 @@ bool SignalQueue::has_due() const {
 Signal SignalQueue::take_oldest() {
     const Signal signal = waiting_.front();
     waiting_.pop_front();
+    // A witness that was slow to wake gets two like signals as one, unless they are real-time ones.
+    for (Signal& next : waiting_) {
+        if (next.number() != signal.number() || next.sender() != signal.sender() || next.number() >= SIGRTMIN) continue;
+        next.receivers.own_group |= signal.receivers.own_group;
+        next.receivers.job_group |= signal.receivers.job_group;
+    }
     // A round that passes us passes our own group's witness too. Without that one, it was sent to the job's group.
     if (!signal.receivers.self && signal.receivers.own_group) awaited_.push_back(signal);
     return signal;
