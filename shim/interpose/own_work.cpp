@@ -6,6 +6,7 @@
 #include <csignal>
 #include <mutex>
 
+#include "shim/interpose/arch/valgrind.hpp"
 #include "tracer/base/mutex.hpp"
 #include "tracer/base/units.hpp"
 
@@ -92,7 +93,9 @@ void run_on_spare_stack(void (*work)(void*), void* argument) noexcept {
     if (stack == nullptr) return work(argument);
 
     detour = {.top = reinterpret_cast<uintptr_t>(stack + stack_size), .departure = this_frame() - own_frames};
+    const uintptr_t id = valgrind::announce_stack(stack, stack + stack_size);
     cuguard_call_on_stack(work, argument, stack + stack_size);
+    valgrind::forget_stack(id);
     detour = {};
     if (!kept) munmap(stack, stack_size);
 }
