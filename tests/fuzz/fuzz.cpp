@@ -4,6 +4,7 @@
 #include "tests/unit/calls.hpp"
 #include "tools/sim/card.hpp"
 #include "tracer/base/text.hpp"
+#include "tracer/diagnosis/growth.hpp"
 #include "tracer/diagnosis/verdict.hpp"
 
 namespace {
@@ -33,6 +34,7 @@ void read_trace(std::string_view input) {
         state.apply(*event);
         if (event->kind == Event::Kind::call && state.calls % 16 == 0) describe(event->call);
     }
+    for (const PoolSummary& pool : state.pools()) notable_growth_in(pool);
     for (const Verdict& verdict : unrecovered(diagnose(state))) {
         for (const std::string& line : lines_of(verdict)) require(printable(line) == line);
     }

@@ -5,8 +5,9 @@ import re
 
 import pytest
 from hosts.programs import greedy, holding
-from support import BUILD, DEMO, HOSTS, ROOT, execute
+from support import BUILD, DEMO, HOSTS, ROOT, environment, execute
 
+FILLS = ROOT / "tests/frameworks/scenarios/torch_fills.py"
 SECONDS = int(os.environ.get("FUZZ_SECONDS", "0"))
 SEEDS = {
     "size": ["512M", "1.5 GiB", "50%", "0"],
@@ -20,12 +21,13 @@ SEEDS = {
 
 
 def trace_seeds(guard):
-    """Real traces, less their schema, with each kind of evidence with a checkpoint, and in each format."""
+    """Real traces, less their schema, with each kind of evidence, with a pool, with a checkpoint, and in each format."""
     jobs = [
         guard.run([DEMO]),
         guard.run([HOSTS / "native", "greedy"], "--limit 10% --retry 1ms"),
         guard.run([holding, 9000]),
         *(guard.run(greedy, "--stacks python --retry 1ms", card) for card in ("others=5500M", "hide=libcudnn_graph")),
+        guard.run([environment("pytorch") / "bin/python", FILLS, "kept_models"], "--tensors all --stacks python"),
         guard.run([HOSTS / "native", "churn", 2500], "--max-trace 64K"),
     ]
     files = [*(job.files[0] for job in jobs), *sorted((ROOT / "tests/fixtures").glob("*.trace"))]

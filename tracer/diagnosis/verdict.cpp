@@ -138,7 +138,7 @@ Verdict judge(const Case& problem, size_t index) {
     if (rule != nullptr) {
         verdict.cause = rule->cause;
         // Programs shrug off failed allocations, starts and loads, so it is never certain that one ended the job.
-        verdict.likely = finding.likely || !(problem.failure.is_create() || problem.failure.kind == Kind::pool);
+        verdict.likely = finding.likely || (!problem.failure.is_create() && problem.failure.kind != Kind::pool);
     }
     mention_python_line(problem, finding);
     std::ranges::transform(finding.evidence, std::back_inserter(verdict.evidence), printable);

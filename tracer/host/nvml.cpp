@@ -12,6 +12,7 @@
 #include <ctime>
 #include <map>
 #include <memory>
+#include <tuple>
 
 #include "tracer/base/system.hpp"
 #include "tracer/base/text.hpp"
@@ -161,7 +162,7 @@ struct Inquiry {
 
     void run() {
         // Any lookup takes the loader's lock.
-        dlsym(RTLD_DEFAULT, "malloc");
+        std::ignore = dlsym(RTLD_DEFAULT, "malloc");
         if (!move_on_to(Stage::asking)) return;
         const Nvml nvml;
         const int status = nvml.loaded() ? nvml.call("nvmlInit_v2") : NVML_ERROR_LIBRARY_NOT_FOUND;

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <ranges>
 #include <set>
 #include <tuple>
 #include <vector>
@@ -147,9 +148,9 @@ pid_t live_owner(const Run& run) {
 /// Pids are used again, so of the runs that are named after one, only the last can be its present holder's.
 void find_runs_that_may_go_on(std::vector<Run>& runs, time_t now) {
     std::set<pid_t> owners;
-    for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
-        const pid_t owner = live_owner(*run);
-        run->may_go_on = (owner != 0 && owners.insert(owner).second) || now - run->changed < young;
+    for (Run& run : runs | std::views::reverse) {
+        const pid_t owner = live_owner(run);
+        run.may_go_on = (owner != 0 && owners.insert(owner).second) || now - run.changed < young;
     }
 }
 

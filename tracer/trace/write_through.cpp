@@ -70,7 +70,7 @@ void WriteThrough::save(Header& header, const void* part, size_t bytes) {
 }
 
 const Header& WriteThrough::shared(const Header& header) const {
-    return is_on() ? *twin_of(&header, header.header_size) : header;
+    return *twin_of(&header, is_on() ? header.header_size : 0);
 }
 
 void WriteThrough::rest(Chunk& chunk) const {
