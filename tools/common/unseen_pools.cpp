@@ -24,8 +24,15 @@ bool is_block_of_pool(const State& state, const Site& site, PoolKind kind) {
     return framework != nullptr && framework->name == name_of(kind) && is_stack_of_pool(state, stack, kind);
 }
 
+/// Far quicker than going through the stacks. Without native stacks there are no modules to go by.
+bool may_use(const State& state, PoolKind kind) {
+    const Framework* wanted = &framework_named(name_of(kind));
+    const auto is_its_own = [&](const auto& entry) { return framework_of(entry.second.path) == wanted; };
+    return state.modules.empty() || std::ranges::any_of(state.modules, is_its_own);
+}
+
 bool had_pool(const State& state, PoolKind kind) {
-    if (is_set_to_have_no_pool(state.process.environment, kind)) return false;
+    if (!may_use(state, kind) || is_set_to_have_no_pool(state.process.environment, kind)) return false;
     return std::ranges::any_of(state.ledger.sites,
                                [&](const Site& site) { return is_block_of_pool(state, site, kind); });
 }
