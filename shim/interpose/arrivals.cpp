@@ -15,6 +15,7 @@
 #include "shim/interpose/loads.hpp"
 #include "shim/interpose/references.hpp"
 #include "shim/interpose/shortcuts.hpp"
+#include "tracer/base/text.hpp"
 
 namespace cuguard::shim {
 namespace {
@@ -41,7 +42,9 @@ Modules added_since(uint64_t count, Modules modules) {
 
 /// Whether it defines or uses one. Most do not, and reading a large library's references takes long.
 bool knows_a_hooked_name(const Module& module) {
-    if (module.is_cuguard()) return false;
+    // Every process has these, and most never use CUDA.
+    constexpr std::string_view of_system = "libc.so.6 libdl.so.2 libpthread.so.0 ld-linux-x86-64.so.2 linux-vdso.so.1";
+    if (module.is_cuguard() || is_one_of(module.soname(), of_system)) return false;
     for (size_t index = 0; index < entry_count; ++index) {
         if (module.find(name_of(static_cast<Entry>(index))) != nullptr) return true;
     }
