@@ -21,7 +21,7 @@ SEEDS = {
 
 
 def trace_seeds(guard):
-    """Real traces, less their schema, with each kind of evidence, with a pool, with a checkpoint, and in each format."""
+    """Real traces, less their schema: with each kind of evidence, a pool and a checkpoint, and in each format."""
     jobs = [
         guard.run([DEMO]),
         guard.run([HOSTS / "native", "greedy"], "--limit 10% --retry 1ms"),
